@@ -1,0 +1,8 @@
+//! Zabra, a coordination server that speaks ZooKeeper's client protocol.
+//!
+//! Only [`runtime`] reads a clock, draws randomness, starts a thread or makes a system call.
+//! Everything else takes time and seeds as arguments, so a simulator can run whole servers.
+//! `docs/architecture.md` is the map.
+
+pub mod config;
+pub mod runtime;

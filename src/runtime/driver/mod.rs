@@ -1,0 +1,1 @@
+//! Socket I/O for one event loop.

@@ -1,0 +1,3 @@
+//! Threads, sockets, files, clocks and signals.
+
+pub mod driver;
