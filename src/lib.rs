@@ -5,4 +5,5 @@
 //! `docs/architecture.md` is the map.
 
 pub mod config;
+pub mod proto;
 pub mod runtime;
