@@ -1,3 +1,4 @@
 //! Threads, sockets, files, clocks and signals.
 
+pub mod doorbell;
 pub mod driver;
