@@ -1,7 +1,75 @@
 //! `zoo.cfg` text to typed settings and membership.
+//!
+//! [`parse`] finds out what a configuration says, [`Parsed::honour`] decides whether this build
+//! can do it, and [`load`] does both. Files arrive through the caller's `read` function.
 
+mod ensemble;
+mod entries;
+mod jaas;
+mod keys;
 mod membership;
+mod properties;
+mod report;
+mod server_line;
 mod settings;
+mod support;
 
-pub use membership::{Endpoint, Member, Membership, Role, ServerId};
+use std::io;
+use std::path::Path;
+
+use entries::Entries;
+pub use membership::{Endpoint, Group, Member, Membership, Role, ServerId};
+pub use report::{ConfigError, Level, Notice};
 pub use settings::{Config, DriverChoice};
+
+type ReadFile<'a> = &'a dyn Fn(&Path) -> io::Result<Vec<u8>>;
+
+/// A configuration that this build can run.
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: Config,
+    /// To be logged once at the start.
+    pub notices: Vec<Notice>,
+}
+
+/// A well-formed configuration, which may still ask for something that this build lacks.
+#[derive(Debug)]
+pub struct Parsed {
+    pub config: Config,
+    /// The keys that have no field in `config`, and the notices so far.
+    rest: Entries,
+}
+
+/// Reads `file`, then applies `overrides`: each is `key=value`, with or without `-D` in front.
+/// With no file they apply to [`Config::default`].
+pub fn load(
+    file: Option<&Path>,
+    overrides: &[String],
+    read: impl Fn(&Path) -> io::Result<Vec<u8>>,
+) -> Result<Loaded, ConfigError> {
+    parse(file, overrides, &read)?.honour(&read)
+}
+
+/// The first half of [`load`].
+pub fn parse(
+    file: Option<&Path>,
+    overrides: &[String],
+    read: impl Fn(&Path) -> io::Result<Vec<u8>>,
+) -> Result<Parsed, ConfigError> {
+    let mut entries = Entries::gather(file, overrides, &read)?;
+    let mut config = keys::settings(&mut entries)?;
+    ensemble::place(&mut config, &mut entries, &read)?;
+    support::check_switches(&entries)?;
+    Ok(Parsed { config, rest: entries })
+}
+
+impl Parsed {
+    /// Refuses what would run with less protection than was asked for, and warns of the rest.
+    pub fn honour(
+        mut self,
+        read: impl Fn(&Path) -> io::Result<Vec<u8>>,
+    ) -> Result<Loaded, ConfigError> {
+        support::honour(&self.config, &mut self.rest, &read)?;
+        Ok(Loaded { config: self.config, notices: self.rest.notices })
+    }
+}

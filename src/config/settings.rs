@@ -1,12 +1,13 @@
 //! Every setting, typed, with its default.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Endpoint, Membership, ServerId};
 
 /// One server's settings. The default is what `zabra` runs with when given no file.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Config {
     /// From `myid`; 1 on a standalone server.
     pub id: ServerId,
@@ -40,7 +41,7 @@ pub struct Config {
     pub max_connections: Option<u32>,
     /// `jute.maxbuffer`: the largest request frame.
     pub max_request_bytes: usize,
-    /// `4lw.commands.whitelist`: words, or `*`.
+    /// `4lw.commands.whitelist`: words, or `*`. Always holds `srvr`.
     pub allowed_words: Vec<String>,
 
     /// `skipACL`.
@@ -122,6 +123,30 @@ impl Default for Config {
             threads: None,
             pin_threads: false,
             busy_poll: Duration::ZERO,
+        }
+    }
+}
+
+/// Masks the super user's digest, from which a password can be guessed offline.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The pattern is exhaustive, so a new field cannot be forgotten here.
+        macro_rules! show {
+            ($($field:ident)*) => {{
+                let Self { $($field,)* super_digest } = self;
+                f.debug_struct("Config")
+                    $(.field(stringify!($field), $field))*
+                    .field("super_digest", &super_digest.as_ref().map(|_| "<masked>"))
+                    .finish()
+            }};
+        }
+        show! {
+            id standalone membership data_dir data_log_dir client_address listen_backlog
+            quorum_listen_on_all_ips quorum_secret_file quorum_timeout tick init_limit sync_limit
+            min_session_timeout max_session_timeout handshake_timeout max_connections_per_address
+            max_connections max_request_bytes allowed_words skip_acl extended_types reap_interval
+            max_reaps_per_minute unused_container_lifetime force_sync snap_count snap_log_bytes
+            retained_snapshots driver threads pin_threads busy_poll
         }
     }
 }
