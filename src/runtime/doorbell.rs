@@ -54,18 +54,19 @@ impl AsFd for Doorbell {
 macro_rules! define_sleep_flag {
     ($library:ident) => {
         /// Each side writes, fences, then reads what the other writes, so at least one of them
-        /// sees the other.
+        /// sees the other. Every write is a swap, because loom does not order a plain store
+        /// against another thread's swap.
         #[derive(Default)]
         struct SleepFlag($library::sync::atomic::AtomicBool);
 
         impl SleepFlag {
             fn raise(&self) {
-                self.0.store(true, Relaxed);
+                self.0.swap(true, Relaxed);
                 $library::sync::atomic::fence(SeqCst);
             }
 
             fn lower(&self) {
-                self.0.store(false, Relaxed);
+                self.0.swap(false, Relaxed);
             }
 
             /// True for at most one caller a sleep.
@@ -99,5 +100,60 @@ mod tests {
         doorbell.ring();
         rustix::io::read(&doorbell, &mut count).unwrap();
         assert_eq!(u64::from_ne_bytes(count), 1);
+    }
+
+    mod model {
+        use loom::sync::Arc;
+        use loom::sync::atomic::AtomicBool;
+        use loom::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+        define_sleep_flag!(loom);
+
+        #[derive(Default)]
+        struct Producer {
+            queued: AtomicBool,
+            /// Stands for this producer's write to the eventfd.
+            signalled: AtomicBool,
+        }
+
+        /// A loop that would block for good must have seen all work. `LOOM_MAX_PREEMPTIONS` deepens
+        /// the search.
+        #[test]
+        fn no_work_is_slept_through() {
+            let mut model = loom::model::Builder::new();
+            model.preemption_bound.get_or_insert(3);
+            model.check(|| {
+                let shared = Arc::new((SleepFlag::default(), <[Producer; 2]>::default()));
+                let mut threads = Vec::new();
+                for index in 0..2 {
+                    let shared = shared.clone();
+                    threads.push(loom::thread::spawn(move || {
+                        let (flag, producers) = &*shared;
+                        producers[index].queued.store(true, Release);
+                        if flag.claim_wake_up() {
+                            producers[index].signalled.store(true, Release);
+                        }
+                    }));
+                }
+
+                let (flag, producers) = &*shared;
+                let queued = || producers.iter().filter(|p| p.queued.load(Acquire)).count();
+                let signals = || producers.iter().filter(|p| p.signalled.load(Acquire)).count();
+                let (mut handled, mut wake_ups) = (0, 0);
+                while handled < producers.len() {
+                    flag.raise();
+                    if queued() == handled {
+                        // Blocked until a signal comes, which only a running producer can send.
+                        while signals() == wake_ups {
+                            threads.pop().expect("asleep with work queued").join().unwrap();
+                        }
+                        wake_ups = signals();
+                    }
+                    flag.lower();
+                    handled = queued();
+                }
+                threads.into_iter().for_each(|thread| thread.join().unwrap());
+            });
+        }
     }
 }

@@ -55,7 +55,8 @@ pub trait Driver {
     fn send(&mut self, token: Token, bytes: Vec<u8>);
 
     /// Ends the token's events and abandons an outstanding send. Bytes reported as sent still
-    /// reach the peer, whatever it sends meanwhile, if it reads them within ten seconds.
+    /// reach the peer, whatever it sends meanwhile, if it reads them within ten seconds and before
+    /// 256 later sockets are waiting likewise.
     fn close(&mut self, token: Token);
 
     /// Starts the queued sends without waiting.

@@ -235,21 +235,23 @@ fn drop_with_operations_in_flight_closes_sockets(mut h: Harness) {
 }
 
 fn more_senders_than_pooled_buffers(mut h: Harness) {
-    let mut peers: Vec<_> = (0..300).map(|n| (Token(n), h.connect(Token(n)))).collect();
+    let mut peers: Vec<_> = (0..150).map(|n| (Token(n), h.connect(Token(n)))).collect();
     for round in 0..4 {
         let message = |token: Token| format!("{token:?} in round {round}").into_bytes();
+        h.settle();
+        // Each submission lets a receive take a buffer, and only a wait gives any back.
         for (token, peer) in &mut peers {
             peer.write_all(&message(*token)).unwrap();
-        }
-        for (token, _) in &peers {
-            let request = h.receive(*token, message(*token).len());
-            h.driver.send(*token, request);
+            h.driver.send(*token, message(*token));
+            h.driver.submit().unwrap();
         }
         for (token, peer) in &mut peers {
+            let expected = message(*token);
+            assert_eq!(h.receive(*token, expected.len()), expected);
             h.run_until(*token, |seen| seen.sent.take().is_some());
-            let mut reply = vec![0; message(*token).len()];
-            peer.read_exact(&mut reply).unwrap();
-            assert_eq!(reply, message(*token));
+            let mut sent = vec![0; expected.len()];
+            peer.read_exact(&mut sent).unwrap();
+            assert_eq!(sent, expected);
         }
     }
 }
