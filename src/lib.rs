@@ -4,6 +4,10 @@
 //! Everything else takes time and seeds as arguments, so a simulator can run whole servers.
 //! `docs/architecture.md` is the map.
 
+pub mod clock;
 pub mod config;
 pub mod proto;
 pub mod runtime;
+pub mod snapshot;
+pub mod state;
+pub mod tree;

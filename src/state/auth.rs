@@ -1,0 +1,283 @@
+//! Who a connection is, and what an ACL lets it do.
+
+use std::net::IpAddr;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ipnet::IpNet;
+use sha1::{Digest, Sha1};
+use subtle::ConstantTimeEq;
+
+use crate::proto::{Acl, AclEntry, Decode, ErrorCode, Malformed, Perms, Put, Reader};
+use crate::tree::SharedAcl;
+
+const WORLD: &[u8] = b"world";
+const ANYONE: &[u8] = b"anyone";
+const AUTH: &[u8] = b"auth";
+const DIGEST: &[u8] = b"digest";
+const IP: &[u8] = b"ip";
+const SUPER: &[u8] = b"super";
+
+/// A connection's identities travel with each of its writes.
+const MAX_IDENTITY_BYTES: usize = 64 * 1024;
+/// An `auth` entry becomes one entry for each identity, so a list can grow a great deal.
+const MAX_ACL_BYTES: usize = 1024 * 1024;
+
+/// The identities that a connection has gathered, in the form that [`Identities`] reads.
+#[derive(Debug, Clone)]
+pub struct Credentials {
+    exempt: bool,
+    pairs: Vec<u8>,
+}
+
+impl Credentials {
+    /// With `skip_acl`, the connection passes every check.
+    pub fn new(address: IpAddr, skip_acl: bool) -> Self {
+        let mut credentials = Self { exempt: skip_acl, pairs: Vec::new() };
+        credentials.add(IP, address.to_canonical().to_string().as_bytes());
+        credentials
+    }
+
+    #[inline]
+    pub fn identities(&self) -> Identities<'_> {
+        Identities { exempt: self.exempt, pairs: &self.pairs }
+    }
+
+    /// Handles an auth request. Any password is accepted: a wrong one is just another identity.
+    pub fn authenticate(
+        &mut self,
+        scheme: Option<&[u8]>,
+        secret: Option<&[u8]>,
+        super_digest: Option<&str>,
+    ) -> Result<(), ErrorCode> {
+        match (scheme, secret) {
+            (Some(IP), _) => {}
+            (Some(DIGEST), Some(secret)) => {
+                let id = digest_id(secret);
+                if super_digest.is_some_and(|digest| digest.as_bytes().ct_eq(&id).into()) {
+                    self.exempt = true;
+                    self.add(SUPER, b"");
+                }
+                self.add(DIGEST, &id);
+            }
+            _ => return Err(ErrorCode::AuthFailed),
+        }
+        if self.pairs.len() > MAX_IDENTITY_BYTES { Err(ErrorCode::AuthFailed) } else { Ok(()) }
+    }
+
+    fn add(&mut self, scheme: &[u8], id: &[u8]) {
+        if !self.identities().iter().any(|known| known == (scheme, id)) {
+            self.pairs.put_bytes(scheme);
+            self.pairs.put_bytes(id);
+        }
+    }
+}
+
+fn user_of(text: &[u8]) -> &[u8] {
+    text.split(|&byte| byte == b':').next().unwrap_or_default()
+}
+
+/// `user:password` becomes `user:base64(sha1(user:password))`.
+fn digest_id(secret: &[u8]) -> Vec<u8> {
+    let secret = String::from_utf8_lossy(secret);
+    let hash = BASE64_STANDARD.encode(Sha1::digest(secret.as_bytes()));
+    [user_of(secret.as_bytes()), b":", hash.as_bytes()].concat()
+}
+
+/// The identities with which one request is judged.
+#[derive(Debug, Clone, Copy)]
+pub struct Identities<'a> {
+    exempt: bool,
+    pairs: &'a [u8],
+}
+
+impl<'a> Identities<'a> {
+    /// Each scheme with its id.
+    fn iter(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let mut reader = Reader::new(self.pairs);
+        std::iter::from_fn(move || Some((reader.read().ok()?, reader.read().ok()?)))
+    }
+
+    /// Each scheme with the part of its id that may be shown.
+    pub fn users(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        self.iter().map(|(scheme, id)| (scheme, if scheme == DIGEST { user_of(id) } else { id }))
+    }
+
+    /// Whether `acl` grants any of the `wanted` permissions.
+    #[inline]
+    pub fn may(self, wanted: Perms, acl: &SharedAcl) -> bool {
+        acl.is_open() || self.exempt || self.match_any(wanted, acl.list())
+    }
+
+    #[inline]
+    pub fn require(self, wanted: Perms, acl: &SharedAcl) -> Result<(), ErrorCode> {
+        if self.may(wanted, acl) { Ok(()) } else { Err(ErrorCode::NoAuth) }
+    }
+
+    fn match_any(self, wanted: Perms, acl: Acl<'_>) -> bool {
+        acl.iter().filter(|entry| entry.perms.intersects(wanted)).any(|entry| {
+            let (Some(scheme), Some(pattern)) = (entry.scheme, entry.id) else { return false };
+            let mut ids = self.iter().filter(|(own, _)| *own == scheme).map(|(_, id)| id);
+            match scheme {
+                WORLD => true,
+                IP => parse_network(pattern).is_some_and(|network| {
+                    ids.filter_map(parse_network).any(|address| network.contains(&address))
+                }),
+                _ => ids.any(|id| id == pattern),
+            }
+        })
+    }
+
+    /// Checks the list of a create or setACL, and writes to `out` the one to store: without
+    /// duplicates, and with the caller's identities in place of `auth`.
+    pub(super) fn resolve<'o>(
+        self,
+        requested: Option<Acl<'_>>,
+        out: &'o mut Vec<u8>,
+    ) -> Result<Acl<'o>, ErrorCode> {
+        let requested = requested.ok_or(ErrorCode::InvalidAcl)?;
+        if requested == Acl::OPEN {
+            return Ok(Acl::OPEN);
+        }
+        let mut seen = std::collections::BTreeSet::new();
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        for entry in requested.iter().filter(|e| seen.insert((e.perms.0, e.scheme, e.id))) {
+            let first_new = entries.len();
+            match (entry.scheme, entry.id) {
+                (Some(AUTH), _) => {
+                    entries.extend(self.iter().filter(|(scheme, _)| *scheme == DIGEST).map(
+                        |(scheme, id)| AclEntry { scheme: Some(scheme), id: Some(id), ..entry },
+                    ))
+                }
+                (Some(WORLD | DIGEST | IP), None) => return Err(ErrorCode::MarshallingError),
+                (Some(scheme), Some(id)) if is_valid_id(scheme, id) => entries.push(entry),
+                _ => {}
+            }
+            let added = &entries[first_new..];
+            bytes += added.iter().map(|entry| entry.id.map_or(0, <[u8]>::len)).sum::<usize>();
+            if added.is_empty() || bytes > MAX_ACL_BYTES {
+                return Err(ErrorCode::InvalidAcl);
+            }
+        }
+        if entries.is_empty() {
+            return Err(ErrorCode::InvalidAcl);
+        }
+        out.clear();
+        out.put_list(entries, |out, entry| entry.encode(out));
+        Ok(Acl::from_encoded(out))
+    }
+
+    #[inline]
+    pub fn encode(self, out: &mut Vec<u8>) {
+        out.put_bool(self.exempt);
+        out.put_bytes(self.pairs);
+    }
+}
+
+impl<'a> Decode<'a> for Identities<'a> {
+    #[inline]
+    fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        Ok(Self { exempt: reader.read()?, pairs: reader.read()? })
+    }
+}
+
+/// The entry's id as shown to those who may not administer the node: without a password's hash.
+pub fn masked_id(entry: &AclEntry<'_>) -> Vec<u8> {
+    let id = entry.id.unwrap_or_default();
+    if entry.scheme == Some(DIGEST) { [user_of(id), b":x"].concat() } else { id.to_vec() }
+}
+
+fn is_valid_id(scheme: &[u8], id: &[u8]) -> bool {
+    match scheme {
+        WORLD => id == ANYONE,
+        IP => parse_network(id).is_some(),
+        // Two parts, counted as Java's `split` does: empty ones at the end do not count.
+        DIGEST => {
+            let end = id.iter().rposition(|&byte| byte != b':').map_or(0, |last| last + 1);
+            id[..end].iter().filter(|&&byte| byte == b':').count() == 1
+        }
+        _ => false,
+    }
+}
+
+/// `address` or `address/bits`. As in ZooKeeper, an IPv4 address may have leading zeros.
+fn parse_network(text: &[u8]) -> Option<IpNet> {
+    let text = str::from_utf8(text).ok()?;
+    let (address, bits) = text.split_once('/').map_or((text, None), |(a, bits)| (a, Some(bits)));
+    let address = if address.contains(':') {
+        IpAddr::V6(address.parse().ok().filter(|_| !address.contains('.'))?)
+    } else {
+        let mut parts = address.split('.').map(|part| part.parse::<u8>().ok());
+        let octets = [parts.next()??, parts.next()??, parts.next()??, parts.next()??];
+        parts.next().is_none().then_some(IpAddr::from(octets))?
+    };
+    match bits {
+        Some(bits) => IpNet::new(address, bits.parse().ok()?).ok(),
+        None => Some(address.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn caller() -> Credentials {
+        Credentials::new([10, 1, 2, 3].into(), false)
+    }
+
+    fn resolve(caller: &Credentials, entries: &[(&str, &str)]) -> Result<SharedAcl, ErrorCode> {
+        let mut list = Vec::new();
+        list.put_list(entries, |out, (scheme, id)| {
+            let (scheme, id) = (Some(scheme.as_bytes()), Some(id.as_bytes()));
+            AclEntry { perms: Perms::READ, scheme, id }.encode(out);
+        });
+        let requested = Some(Acl::from_encoded(&list));
+        caller.identities().resolve(requested, &mut Vec::new()).map(SharedAcl::new)
+    }
+
+    #[test]
+    fn ids_are_validated_by_scheme() {
+        let valid = [("digest", "u:x"), ("digest", ":x"), ("ip", "10.0.0.0/8"), ("ip", "::1/128")];
+        for entry in valid {
+            assert!(resolve(&caller(), &[entry]).is_ok(), "{entry:?}");
+        }
+        let digests = ["u", "u:", "a:b:c"].map(|id| ("digest", id));
+        let addresses = ["10.0.0", "10.0.0.256", "10.0.0.1/33", "host"].map(|id| ("ip", id));
+        let others = [("world", "me"), ("auth", ""), ("super", ""), ("nope", "x")];
+        for entry in digests.into_iter().chain(addresses).chain(others) {
+            assert_eq!(
+                resolve(&caller(), &[entry]).err(),
+                Some(ErrorCode::InvalidAcl),
+                "{entry:?}"
+            );
+        }
+        assert_eq!(resolve(&caller(), &[]).err(), Some(ErrorCode::InvalidAcl));
+    }
+
+    #[test]
+    fn an_address_matches_under_the_mask() {
+        let caller = caller();
+        let may_read =
+            |id| caller.identities().may(Perms::READ, &resolve(&caller, &[("ip", id)]).unwrap());
+        assert!(may_read("10.1.2.3") && may_read("10.9.9.9/8") && may_read("0.0.0.0/0"));
+        assert!(!may_read("10.1.2.4") && !may_read("10.2.0.0/16") && !may_read("::/0"));
+    }
+
+    #[test]
+    fn auth_stands_for_the_callers_digests() {
+        let mut bob = caller();
+        bob.authenticate(Some(DIGEST), Some(b"bob:secret"), None).unwrap();
+        let acl = resolve(&bob, &[("auth", ""), ("auth", "")]).unwrap();
+        let ids: Vec<_> = acl.list().iter().map(|entry| entry.id.unwrap()).collect();
+        assert_eq!(ids, [b"bob:fyVmFCwVbTJYrznoSu1koqYEYF0="]);
+        assert!(bob.identities().may(Perms::READ, &acl));
+        assert!(!bob.identities().may(Perms::WRITE, &acl));
+        assert!(!caller().identities().may(Perms::READ, &acl));
+
+        let mut admin = caller();
+        let super_digest = String::from_utf8(digest_id(b"root:pw")).unwrap();
+        admin.authenticate(Some(DIGEST), Some(b"root:pw"), Some(&super_digest)).unwrap();
+        assert!(admin.identities().may(Perms::WRITE, &acl));
+    }
+}

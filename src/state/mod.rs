@@ -1,0 +1,67 @@
+//! The replicated state: the tree and the sessions, and ZooKeeper's rules for them.
+//!
+//! The leader's [`Planner`] turns each [`Intent`] into a [`Txn`]. Every server then runs
+//! [`State::apply`] on the committed ones, and answers reads with [`State::answer`].
+
+mod apply;
+mod auth;
+mod intent;
+mod overlay;
+mod plan;
+mod plan_step;
+mod read;
+mod sessions;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
+mod txn;
+
+pub use apply::{Diverged, Event, Observer, Stamp};
+pub use auth::{Credentials, Identities, masked_id};
+pub use intent::{Attachment, Intent};
+pub use plan::{Planned, Planner, Rules};
+pub use read::{Caller, OneShot};
+pub use sessions::{Session, Sessions};
+pub use txn::{Change, Txn, TxnBody, TxnHeader};
+
+use crate::proto::Zxid;
+use crate::tree::{PathHasher, Tree};
+
+pub struct State {
+    tree: Tree,
+    sessions: Sessions,
+    zxid: Zxid,
+}
+
+impl State {
+    /// The state before any transaction.
+    pub fn new(hasher: PathHasher) -> Self {
+        Self::from_parts(Tree::new(hasher), Sessions::default(), Zxid::ZERO)
+    }
+
+    pub fn from_parts(tree: Tree, sessions: Sessions, zxid: Zxid) -> Self {
+        Self { tree, sessions, zxid }
+    }
+
+    #[inline]
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    #[inline]
+    pub fn sessions(&self) -> &Sessions {
+        &self.sessions
+    }
+
+    /// The last transaction applied.
+    #[inline]
+    pub fn zxid(&self) -> Zxid {
+        self.zxid
+    }
+
+    /// Equal on every server that has applied the same transactions.
+    pub fn digest(&self) -> u64 {
+        self.tree.digest().wrapping_add(self.sessions.digest())
+    }
+}
