@@ -10,7 +10,8 @@ use crate::{Disk, DiskFile, Error, Record, SegmentInfo, TornTail};
 /// any thread or process. It sees records once they are appended, flushed or not.
 ///
 /// When the log is truncated, restarted or released under it, it carries on after the last key
-/// that it returned, or fails with [`Error::NotABoundary`] or [`Error::BeforeStart`].
+/// that it returned, or fails with [`Error::NotABoundary`] or [`Error::BeforeStart`]. It finds
+/// out at its next read of the disk, so it first returns up to 256 KiB that it had read before.
 pub struct Reader<D: Disk> {
     disk: D,
     /// `None` when reading a single file.

@@ -1,0 +1,129 @@
+//! The log on real files.
+
+use std::fs;
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread;
+
+use zabra_wal::{Disk, DiskFile, Flushing, Log, Options, OsDisk, Reader};
+
+use crate::support::*;
+
+fn new_disk(flushing: Flushing) -> (tempfile::TempDir, OsDisk) {
+    let root = tempfile::tempdir().unwrap();
+    let disk = OsDisk::new(root.path().join("a/b"), flushing).unwrap();
+    (root, disk)
+}
+
+#[test]
+fn survives_reopening_in_private_files() {
+    let (_root, disk) = new_disk(Flushing::Durable);
+    let mut log = Log::create(disk.clone(), OPTIONS, 0).unwrap();
+    append(&mut log, 1..=8);
+    log.truncate_after(5).unwrap();
+    log.release_through(3);
+    log.housekeeper().run().unwrap();
+    append(&mut log, 10..=13);
+    log.sync().unwrap();
+    drop(log);
+    assert_eq!(open(&disk).keys, [4, 5, 10, 11, 12, 13]);
+    for name in disk.list().unwrap().iter().map(String::as_str).chain([".", ".."]) {
+        assert_eq!(fs::metadata(disk.path(name)).unwrap().permissions().mode() & 0o077, 0);
+    }
+}
+
+#[test]
+fn pages_unmapped_before_their_flush_are_kept() {
+    let (_root, disk) = new_disk(Flushing::Durable);
+    let mut log = Log::create(disk.clone(), Options::new(1), 0).unwrap();
+    let payload: Vec<u8> = (0..3_500_000u32).map(|index| (index % 251) as u8).collect();
+    log.append(1, &payload).unwrap();
+    log.sync().unwrap();
+    assert!(Reader::open(disk).unwrap().next().unwrap().unwrap().record.payload == payload);
+}
+
+#[test]
+fn a_segment_shortened_in_use_is_named() {
+    for before_the_append in [true, false] {
+        let (_root, disk) = new_disk(Flushing::Durable);
+        let mut log = Log::create(disk.clone(), OPTIONS, 0).unwrap();
+        let name = log.segments()[0].name();
+        if !before_the_append {
+            append(&mut log, [1]);
+        }
+        fs::File::create(disk.path(&name)).unwrap();
+        let result = if before_the_append { log.append(1, b"") } else { log.sync() };
+        let message = result.unwrap_err().to_string();
+        assert!(message.contains(&name) && message.contains("shortened"), "{message}");
+    }
+}
+
+#[test]
+fn the_directory_has_one_owner() {
+    let (_root, disk) = new_disk(Flushing::Skipped);
+    let lock = disk.lock().unwrap();
+    assert_eq!(disk.lock().unwrap_err().cause.kind(), ErrorKind::WouldBlock);
+    drop(lock);
+    disk.lock().unwrap();
+}
+
+#[test]
+fn plain_files() {
+    let (_root, disk) = new_disk(Flushing::Durable);
+    assert_eq!(disk.read_file("epoch", 8).unwrap(), None);
+    disk.replace_file("epoch", b"123").unwrap();
+    assert_eq!(disk.read_file("epoch", 2).unwrap().unwrap(), b"12");
+    write!(disk.create("epoch").unwrap().cursor(), "{}", disk.list().unwrap().len()).unwrap();
+    let mut text = String::new();
+    disk.open("epoch").unwrap().cursor().read_to_string(&mut text).unwrap();
+    assert_eq!(text, "1");
+    let message = disk.remove("absent").unwrap_err().to_string();
+    assert!(message.starts_with(&format!("cannot remove {:?}: ", disk.path("absent"))));
+}
+
+#[test]
+fn writer_housekeeper_and_reader_run_at_once() {
+    const RECORDS: u64 = 3000;
+    let (_root, disk) = new_disk(Flushing::Skipped);
+    let options = Options { max_segment_bytes: 16384, max_spare_bytes: 65536, ..OPTIONS };
+    let mut log = Log::create(disk.clone(), options, 0).unwrap();
+    let housekeeper = log.housekeeper();
+    let mut reader = Reader::open(disk.clone()).unwrap();
+    let read_through = &AtomicU64::new(0);
+    thread::scope(|scope| {
+        let (wake, woken) = std::sync::mpsc::channel();
+        scope.spawn(move || woken.iter().for_each(|()| housekeeper.run().unwrap()));
+        let writer = scope.spawn(move || {
+            for key in 1..=RECORDS {
+                if key % 100 == 0 {
+                    log.truncate_after(key - 2).unwrap();
+                    append(&mut log, [key - 1]);
+                }
+                append(&mut log, [key]);
+                log.sync().unwrap();
+                log.release_through(read_through.load(SeqCst).min(key - 1));
+                if log.wants_housekeeping() {
+                    wake.send(()).unwrap();
+                }
+                thread::yield_now();
+            }
+        });
+        while reader.last_key() < RECORDS {
+            let finished = writer.is_finished();
+            let last = reader.last_key();
+            match reader.next() {
+                Ok(Some(entry)) => {
+                    assert_eq!(entry.record.payload, payload(last + 1));
+                    read_through.store(last, SeqCst);
+                }
+                // Its last record has been cut off and is about to come back.
+                Err(zabra_wal::Error::NotABoundary { key, .. }) if key % 100 == 99 && !finished => {
+                }
+                Ok(None) => assert!(!finished),
+                Err(error) => panic!("{error}"),
+            }
+        }
+    });
+    assert_eq!(open(&disk).recovery.last_key, RECORDS);
+}
