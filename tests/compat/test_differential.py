@@ -34,9 +34,9 @@ def lockstep(directory, kind, mode="standalone", settings=SETTINGS):
 def test_same_answers(tmp_path, pytestconfig, mode, seed):
     steps = pytestconfig.getoption("steps")
     with lockstep(tmp_path, servers.subject(), mode) as both:
-        # A ZooKeeper follower never answers a write that it cannot decode.
-        truncate = (servers.subject(), mode) != ("zookeeper", "follower")
-        scenario = Scenario(both, seed, truncate)
+        # A ZooKeeper follower hangs or exits on a write that its leader cannot decode.
+        malformed = (servers.subject(), mode) != ("zookeeper", "follower")
+        scenario = Scenario(both, seed, malformed)
         try:
             scenario.run(steps)
         except Difference as difference:

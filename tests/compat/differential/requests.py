@@ -37,9 +37,9 @@ NULL_IDS = (("world", None), (None, "anyone"), ("digest", None), ("ip", None))
 
 
 class Requests:
-    def __init__(self, random, truncate):
+    def __init__(self, random, malformed):
         self._random = random
-        self._truncate = truncate
+        self._malformed = malformed
         # What the scenario has learnt from replies: the nodes that exist, and their versions.
         self.nodes = {}
         self.last_zxid = 0
@@ -61,7 +61,7 @@ class Requests:
             (2, self.set_watches),
             (5, self.rare),
         )()
-        if self._truncate and not self.pipelined and self._chance(0.03):
+        if self._malformed and self._chance(0.03):
             return replace(request, cut=self._random.randint(1, 24))
         return replace(request, padding=3) if self._chance(0.02) else request
 
@@ -69,7 +69,7 @@ class Requests:
         flags = self._pick(0, 0, 0, 0, 0, 1, 1, 2, 3, 4, 5, 6)
         op = SPECIAL_CREATES.get(flags, self._pick(Op.CREATE, Op.CREATE2))
         ttl = self._pick(3_600_000, 3_600_000, MAX_TTL, MAX_TTL + 1, 0, -1)
-        if not self.pipelined and self._chance(0.1):
+        if self._spoil(0.1):
             flags = self._pick(*range(-1, 8), 2**31 - 1)
             op = self._pick(Op.CREATE, Op.CREATE2, Op.CREATE_CONTAINER, Op.CREATE_TTL)
             if op == Op.CREATE_TTL and flags not in (5, 6):
@@ -128,7 +128,7 @@ class Requests:
         )
 
     def path(self, existing=0.8):
-        if not self.pipelined and self._chance(0.01):
+        if self._spoil(0.01):
             return None
         return self._pick(*ODD_PATHS) if self._chance(0.08) else self._ordinary_path(existing)
 
@@ -140,7 +140,7 @@ class Requests:
         if self._chance(0.7):
             return OPEN
         if self._chance(0.06):
-            return self._pick(None, [])
+            return None if self._spoil(0.5) else []
         entries = [self._acl_entry() for _ in range(self._pick(1, 1, 2, 3))]
         return entries + entries[:1] if self._chance(0.2) else entries
 
@@ -149,7 +149,7 @@ class Requests:
             (20, VALID_IDS),
             (4 * self.may_use_auth_acl, AUTH_IDS),
             (3, INVALID_IDS),
-            (0 if self.pipelined else 0.5, NULL_IDS),
+            (0.5 * self._spoil(1), NULL_IDS),
         )
         return self._pick(31, 31, 1, 30, 15, self._random.randrange(64), -1), *self._pick(*ids)
 
@@ -174,11 +174,15 @@ class Requests:
             path = parts[0].fields[0]
             parts[1:] = [Request(Op.SET_DATA, (path, b"x", 0)), Request(Op.CHECK, (path, 1))]
             parts += [Request(Op.DELETE, (path, 1)), parts[0]][: self._pick(0, 1, 2)]
-        if not self.pipelined and self._chance(0.08):
+        if self._spoil(0.08):
             stranger = self._pick(self.read, self.set_acl, self.set_data, lambda: Request(77))()
             parts.insert(self._random.randint(0, len(parts)), stranger)
         entries = [(part.op, False, -1, *part.fields) for part in parts]
         return Request(op, (*entries, (-1, True, -1)))
+
+    def _spoil(self, probability):
+        """Whether to put in a field that makes ZooKeeper give up on a request half way."""
+        return self._malformed and not self.pipelined and self._chance(probability)
 
     def _chance(self, probability):
         return self._random.random() < probability

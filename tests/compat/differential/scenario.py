@@ -27,10 +27,10 @@ class Client:
 
 
 class Scenario:
-    def __init__(self, lockstep, seed, truncate=True):
+    def __init__(self, lockstep, seed, malformed=True):
         self._lockstep = lockstep
         self._random = Random(seed)
-        self._requests = Requests(self._random, truncate)
+        self._requests = Requests(self._random, malformed)
         self._super = Client("super", credentials="super:secret")
         self._clients = [
             Client("anonymous"),
