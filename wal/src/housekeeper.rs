@@ -192,7 +192,7 @@ impl<D: Disk> Housekeeper<D> {
         let written = match spare {
             Some(spare) => {
                 header.bytes = spare.bytes;
-                self.disk.open_writable(&source)
+                self.disk.open_writable(&source).inspect(|file| file.prefetch(spare.bytes))
             }
             None => self.disk.create(&source).and_then(|file| {
                 for offset in (0..bytes).step_by(ZEROS.len()) {

@@ -5,7 +5,9 @@ use crate::scanner::{Scanner, Step};
 use crate::segment::Segment;
 use crate::survey::{Survey, index_after, segment_numbers};
 use crate::tail::Tail;
-use crate::{Disk, Error, Housekeeper, Log, Options, Record, SegmentInfo, TornTail, is_log_file};
+use crate::{
+    Disk, DiskFile, Error, Housekeeper, Log, Options, Record, SegmentInfo, TornTail, is_log_file,
+};
 
 /// What [`Log::open`] found.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,7 +131,10 @@ fn take_stock<D: Disk>(
             continue;
         }
         match Segment::open(disk, manifest.salt, number) {
-            Ok(segment) if number > newest && prepared.is_none() => prepared = Some(segment.header),
+            Ok(segment) if number > newest && prepared.is_none() => {
+                segment.file.prefetch(segment.header.bytes);
+                prepared = Some(segment.header);
+            }
             Ok(segment) => spares.push(segment.header.into()),
             Err(Error::Damage(_)) => disk.remove(name)?,
             Err(error) => return Err(error),

@@ -68,6 +68,7 @@ impl<F: DiskFile> Scanner<F> {
     }
 
     pub fn new(segment: Segment<F>, follows: u64) -> Self {
+        segment.file.prefetch(segment.header.bytes);
         Self {
             segment,
             offset: HEADER_BYTES,

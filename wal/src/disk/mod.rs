@@ -75,6 +75,9 @@ pub trait DiskFile: Send + Sized + 'static {
     /// Maps the whole of a writable file.
     fn map(self) -> Result<Self::Mapping, DiskError>;
 
+    /// Hints that the first `bytes` of the file will soon be read or mapped.
+    fn prefetch(&self, _bytes: u64) {}
+
     /// Reads or writes the file as a stream, from its start.
     fn cursor(self) -> FileCursor<Self> {
         FileCursor { file: self, offset: 0 }

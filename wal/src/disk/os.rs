@@ -2,12 +2,18 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Seek, SeekFrom};
+use std::num::NonZeroU64;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::fs::{Advice, fadvise};
+
 use super::mapping::OsMapping;
 use super::{Disk, DiskError, DiskFile, During};
+
+/// Linux cuts one request down to the device's read-ahead, which by default is this.
+const PREFETCH_STEP: NonZeroU64 = NonZeroU64::new(128 << 10).unwrap();
 
 /// A directory of the operating system. What it creates, only the owner can read.
 #[derive(Clone, Debug)]
@@ -171,6 +177,15 @@ impl DiskFile for OsFile {
         match self.flushing {
             Flushing::Durable => self.file.sync_data().during("flush", &self.path),
             Flushing::Skipped => Ok(()),
+        }
+    }
+
+    /// Pages asked for in this way are cached singly. The kernel's own read-ahead would cache
+    /// them in large folios, each then flushed whole for one small record.
+    fn prefetch(&self, bytes: u64) {
+        for offset in (0..bytes).step_by(PREFETCH_STEP.get() as usize) {
+            // Only a hint: an unreadable page shows when it is read.
+            let _ = fadvise(&self.file, offset, Some(PREFETCH_STEP), Advice::WillNeed);
         }
     }
 
