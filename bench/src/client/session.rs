@@ -88,3 +88,136 @@ impl Session {
         Ok(Some(Incoming::Reply { since, body: (header.error == 0).then_some(body) }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use zabra::proto::{ErrorCode, Put, Stat, put_error_reply, put_reply};
+
+    use super::*;
+    use crate::client::{LISTED_NODES, Value, listed_name};
+
+    const VALUE: Value = Value { key: 7, size: 20 };
+    const GET: Call = Call::Get(b"/k", VALUE);
+    const SET: Call = Call::Set(b"/k", VALUE);
+
+    fn stat() -> Stat {
+        let (czxid, mzxid, pzxid) = (Zxid(3), Zxid(5), Zxid(3));
+        let rest = Stat { ctime: 1, mtime: 1, version: 1, data_length: 20, ..Stat::default() };
+        Stat { czxid, mzxid, pzxid, ..rest }
+    }
+
+    /// The data that a write of `value` puts on the wire.
+    fn written(value: Value) -> Vec<u8> {
+        let mut session = Session::default();
+        session.send(Call::Set(b"/k", value), Instant::now());
+        let mut body = Reader::new(&session.unsent[12..]);
+        body.read::<&[u8]>().unwrap();
+        body.read::<&[u8]>().unwrap().to_vec()
+    }
+
+    fn answer(
+        session: &mut Session,
+        call: Call,
+        zxid: u64,
+        body: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<()> {
+        session.send(call, Instant::now());
+        let mut frame = Vec::new();
+        put_reply(&mut frame, session.last_xid, Zxid(zxid), body);
+        session.accept(&frame[4..]).map(drop)
+    }
+
+    fn read(data: &[u8], stat: Stat) -> Result<()> {
+        answer(&mut Session::default(), GET, 9, |out| {
+            out.put_bytes(data);
+            stat.encode(out);
+        })
+    }
+
+    #[track_caller]
+    fn assert_refused(outcome: Result<()>, reason: &str) {
+        let message = format!("{:#}", outcome.unwrap_err());
+        assert!(message.contains(reason), "{message}");
+    }
+
+    #[test]
+    fn only_data_that_was_written_to_the_key_passes() {
+        let good = written(VALUE);
+        read(&good, stat()).unwrap();
+        assert_refused(read(&good[..19], stat()), "never written");
+        assert_refused(read(&written(Value { key: 8, ..VALUE }), stat()), "never written");
+        for place in 0..good.len() {
+            let mut damaged = good.clone();
+            damaged[place] ^= 1;
+            assert_refused(read(&damaged, stat()), "never written");
+        }
+    }
+
+    #[test]
+    fn a_stat_must_fit_its_node() {
+        for wrong in [
+            Stat { mzxid: Zxid(10), ..stat() },
+            Stat { mzxid: Zxid(2), ..stat() },
+            Stat { data_length: 19, ..stat() },
+            Stat { num_children: 1, ..stat() },
+            Stat { ctime: 0, ..stat() },
+        ] {
+            assert_refused(read(&written(VALUE), wrong), "impossible");
+        }
+    }
+
+    #[test]
+    fn zxids_never_go_back() {
+        let session = &mut Session::default();
+        answer(session, SET, 9, |out| stat().encode(out)).unwrap();
+        assert_refused(answer(session, SET, 9, |out| stat().encode(out)), "after a write");
+        assert_refused(answer(session, Call::Delete(b"/k"), 8, |_| ()), "went back");
+    }
+
+    #[test]
+    fn replies_come_in_order() {
+        let session = &mut Session::default();
+        session.send(GET, Instant::now());
+        assert_refused(answer(session, Call::Delete(b"/k"), 9, |_| ()), "xid 2 when 1 was due");
+    }
+
+    #[test]
+    fn a_missing_node_is_an_error_unless_the_call_allows_it() {
+        let missing = |call| {
+            let (mut session, mut frame) = (Session::default(), Vec::new());
+            session.send(call, Instant::now());
+            put_error_reply(&mut frame, 1, Zxid(9), ErrorCode::NoNode);
+            session.accept(&frame[4..]).map(drop)
+        };
+        missing(Call::Discard(b"/k")).unwrap();
+        assert_refused(missing(Call::Delete(b"/k")), "NoNode");
+        assert_refused(missing(GET), "NoNode");
+    }
+
+    #[test]
+    fn a_create_returns_its_path_and_no_more() {
+        let create = |path: &[u8], extra: &[u8]| {
+            answer(&mut Session::default(), Call::Create(b"/k", VALUE), 9, |out| {
+                out.put_bytes(path);
+                out.put_raw(extra);
+            })
+        };
+        create(b"/k", b"").unwrap();
+        assert_refused(create(b"/j", b""), "another path");
+        assert_refused(create(b"/k", b"!"), "too many");
+    }
+
+    #[test]
+    fn a_listing_holds_each_child_once_in_any_order() {
+        let session = &mut Session::default();
+        let mut list = |numbers: Vec<u64>| {
+            answer(session, Call::ListFixed(b"/list"), 9, |out| {
+                out.put_list(numbers, |out, n| out.put_bytes(listed_name(n).as_bytes()));
+            })
+        };
+        list((0..LISTED_NODES).collect()).unwrap();
+        list((0..LISTED_NODES).rev().collect()).unwrap();
+        assert_refused(list((1..LISTED_NODES).collect()), "other children");
+        assert_refused(list((1..LISTED_NODES).chain([1]).collect()), "other children");
+    }
+}
