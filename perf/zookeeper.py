@@ -7,6 +7,7 @@ Run as a script, this prints the class path.
 
 import fcntl
 import functools
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -60,6 +61,8 @@ def apt_install(*packages: str) -> None:
 
 def download_source(requirement: str, directory: Path) -> Path:
     """Has pip fetch the source archive of `name==version` into an empty directory."""
+    if importlib.util.find_spec("pip") is None:
+        apt_install("python3-pip")
     name = requirement.partition("==")[0]
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-cache-dir", "--no-deps"]
     _run([*download, "--no-binary", name, "--dest", str(directory), requirement])
