@@ -6,8 +6,12 @@
 
 pub mod clock;
 pub mod config;
+pub mod frontend;
+pub mod message;
 pub mod proto;
+pub mod replica;
 pub mod runtime;
 pub mod snapshot;
 pub mod state;
 pub mod tree;
+pub mod zab;

@@ -1,0 +1,292 @@
+//! Serves a connection's requests, in order.
+//!
+//! A write goes to the replica at once. A read is answered here, when all before it have been. If
+//! a write follows such a waiting read, the read goes to the replica too, which runs it in its
+//! place; holding the write back would cost a commit round for every read in a pipeline.
+
+use std::time::Duration;
+
+use super::connection::{Connection, Input, Phase};
+use super::watches::Kinds;
+use super::{Common, Halt};
+use crate::message::{Route, SocketId};
+use crate::proto::{
+    ErrorCode, EventType, Malformed, PING_XID, Put, Read, Reader, Request, RequestHeader,
+    SetWatches, WatchEvent, WatchRequest, Write, Zxid, put_error_reply, put_reply, split_frame,
+};
+use crate::state::{Attachment, Caller, Intent, State};
+
+/// One connection's share of a turn, which also bounds how long the read lock is held.
+const REQUESTS_PER_TURN: u32 = 1024;
+/// Charged for each reply that the replica will make, beyond any data in it.
+const REPLY_BYTES: usize = 128;
+
+/// One pass over one connection's input.
+struct Pass<'a> {
+    common: &'a mut Common,
+    id: SocketId,
+    connection: &'a mut Connection,
+    attachment: Attachment,
+    state: &'a State,
+    taken: u32,
+    answered: u32,
+}
+
+impl Common {
+    pub(super) fn serve(
+        &mut self,
+        id: SocketId,
+        connection: &mut Connection,
+        state: &State,
+    ) -> Halt {
+        let Some((attachment, _)) = connection.session else { return Halt::Done };
+        if self.is_stopping {
+            return Halt::Done;
+        }
+        let mut input = std::mem::take(&mut connection.input);
+        connection.writer(&mut self.pool);
+        let mut pass =
+            Pass { common: self, id, connection, attachment, state, taken: 0, answered: 0 };
+        let halt = pass.run(&mut input);
+        let Pass { taken, answered, .. } = pass;
+        if taken > 0 {
+            self.totals.input_bytes -= std::mem::take(&mut input.reserved);
+            self.count_requests(connection, taken);
+            self.count_replies(connection, answered, Duration::ZERO, state.zxid());
+        }
+        connection.input = input;
+        halt
+    }
+}
+
+impl Pass<'_> {
+    fn run(&mut self, input: &mut Input) -> Halt {
+        let limit = self.common.settings.max_request_bytes;
+        while self.taken < REQUESTS_PER_TURN {
+            let frame = match split_frame(&input.buffer[input.handled..], limit) {
+                Ok(Some(frame)) => frame,
+                Ok(None) => return Halt::ForInput,
+                Err(error) => {
+                    let path = path_hint(input.pending());
+                    return Halt::Refused(format!("its {error}{path}; jute.maxbuffer is {limit}"));
+                }
+            };
+            if self.connection.unsent_bytes() >= self.common.settings.limits.output_bytes {
+                return Halt::ForClient;
+            }
+            let mut reader = Reader::new(frame);
+            let Ok(header) = reader.read::<RequestHeader>() else {
+                return Halt::Refused("it sent a frame too short for a request".into());
+            };
+            let end = input.handled + 4 + frame.len();
+            let taken = match Request::decode(header.opcode, &mut reader) {
+                Ok(Request::Read(read)) if self.connection.outstanding == 0 => {
+                    self.read(header.xid, &read)
+                }
+                Ok(Request::Write(write)) => self.write(frame, &write),
+                Ok(Request::Sync { .. }) => {
+                    self.common.submission.has_sync = true;
+                    self.submit(Route::Local, frame, frame.len())
+                }
+                Ok(Request::Read(read)) => {
+                    let is_write_next;
+                    (input.reads_until, is_write_next) =
+                        skip_reads(&input.buffer, input.reads_until.max(end), limit);
+                    if !is_write_next {
+                        return Halt::ForReplica;
+                    }
+                    // A write in flight may yet make the node as large as itself.
+                    let reply = self.state.estimate_reply(&read).max(self.connection.largest_write);
+                    self.submit(Route::Local, frame, reply)
+                }
+                _ if self.connection.outstanding > 0 => Err(Halt::ForReplica),
+                request => {
+                    self.answer_other(header.xid, request);
+                    Ok(())
+                }
+            };
+            if let Err(halt) = taken {
+                return halt;
+            }
+            input.handled = end;
+            self.taken += 1;
+            self.connection.latest.opcode = header.opcode;
+            if header.xid >= 0 {
+                self.connection.latest.xid = header.xid;
+            }
+            if self.connection.phase != Phase::Open {
+                return Halt::Done;
+            }
+        }
+        Halt::ForOthers
+    }
+
+    #[inline]
+    fn read(&mut self, xid: i32, read: &Read<'_>) -> Result<(), Halt> {
+        let Common { settings, totals, watches, .. } = &mut *self.common;
+        if totals.output_bytes >= settings.limits.total_output_bytes
+            && self.connection.unsent_bytes() + self.state.estimate_reply(read)
+                > settings.limits.small_bytes
+        {
+            return Err(Halt::ForFrontend);
+        }
+        let identities = self.connection.credentials.identities();
+        let caller = Caller { session: self.attachment.session, identities };
+        if let Some((kind, path)) =
+            self.state.answer(caller, xid, read, &mut self.connection.output)
+        {
+            watches.add(self.id, path, kind.into());
+        }
+        self.answered += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn write(&mut self, frame: &[u8], write: &Write<'_>) -> Result<(), Halt> {
+        self.submit(Route::Leader, frame, 0)?;
+        self.connection.largest_write = self.connection.largest_write.max(frame.len());
+        if matches!(write, Write::CloseSession) {
+            self.connection.phase = Phase::Finishing;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn submit(&mut self, route: Route, request: &[u8], reply_bytes: usize) -> Result<(), Halt> {
+        let (limits, totals) = (&self.common.settings.limits, &self.common.totals);
+        let in_flight = self.connection.in_flight_bytes;
+        if in_flight > 0 && in_flight + reply_bytes >= limits.in_flight_bytes {
+            return Err(Halt::ForReplica);
+        }
+        let is_crowded = totals.in_flight_bytes >= limits.total_in_flight_bytes
+            || (reply_bytes > 0 && totals.output_bytes >= limits.total_output_bytes);
+        if is_crowded && in_flight + request.len() + reply_bytes > limits.small_bytes {
+            return Err(Halt::ForFrontend);
+        }
+        let identities = self.connection.credentials.identities();
+        let intent = Intent::Request { attachment: self.attachment, identities, request };
+        let charge =
+            self.common.submission.push(self.id, route, &intent, reply_bytes + REPLY_BYTES);
+        self.common.charge(self.connection, charge);
+        Ok(())
+    }
+
+    /// Answers what needs neither the leader nor a plain read.
+    fn answer_other(&mut self, xid: i32, request: Result<Request<'_>, Malformed>) {
+        self.answered += 1;
+        let zxid = self.state.zxid();
+        let Connection { output: out, credentials, phase, .. } = &mut *self.connection;
+        match request {
+            Ok(Request::Ping) => put_reply(out, PING_XID, zxid, |_| {}),
+            Ok(Request::Watch(request)) => {
+                if let Err(error) = self.watch(xid, request) {
+                    put_error_reply(&mut self.connection.output, xid, zxid, error);
+                }
+            }
+            Ok(Request::Auth { scheme, credentials: secret }) => {
+                let super_digest = self.common.settings.super_digest.as_deref();
+                match credentials.authenticate(scheme, secret, super_digest) {
+                    Ok(()) => put_reply(out, xid, Zxid::ZERO, |_| {}),
+                    Err(error) => {
+                        put_error_reply(out, xid, Zxid::ZERO, error);
+                        *phase = Phase::Finishing;
+                    }
+                }
+            }
+            // What ZooKeeper says when SASL is not configured.
+            Ok(Request::Sasl) => put_reply(out, xid, Zxid::ZERO, |out| out.put_nullable(None)),
+            Ok(_) => {
+                put_error_reply(out, xid, Zxid::NONE, ErrorCode::Unimplemented);
+                *phase = Phase::Finishing;
+            }
+            Err(malformed) => put_error_reply(out, xid, zxid, malformed.into()),
+        }
+    }
+
+    fn watch(&mut self, xid: i32, request: WatchRequest<'_>) -> Result<(), ErrorCode> {
+        let watches = &mut self.common.watches;
+        match request {
+            WatchRequest::Add { path, mode: 0 } => watches.add(self.id, path, Kinds::PERSISTENT),
+            WatchRequest::Add { path, mode: 1 } => watches.add(self.id, path, Kinds::RECURSIVE),
+            WatchRequest::Add { .. } => return Err(ErrorCode::MarshallingError),
+            WatchRequest::Check { path, kind } | WatchRequest::Remove { path, kind } => {
+                let kinds = match kind {
+                    1 => Kinds::CHILDREN,
+                    2 => Kinds::DATA,
+                    3 => Kinds::ANY,
+                    4 => Kinds::PERSISTENT,
+                    5 => Kinds::RECURSIVE,
+                    _ => return Err(ErrorCode::MarshallingError),
+                };
+                if !watches.has(self.id, path, kinds) {
+                    return Err(ErrorCode::NoWatcher);
+                }
+                if matches!(request, WatchRequest::Remove { .. }) {
+                    watches.remove(self.id, path, kinds);
+                }
+            }
+            WatchRequest::Restore(lists) => self.restore_watches(&lists),
+        }
+        put_reply(&mut self.connection.output, xid, self.state.zxid(), |out| {
+            // The Java client expects an error code as the body of this one reply.
+            if matches!(request, WatchRequest::Add { .. }) {
+                out.put_i32(0);
+            }
+        });
+        Ok(())
+    }
+
+    /// Fires the watches whose nodes changed while the client was away, and sets the others.
+    fn restore_watches(&mut self, lists: &SetWatches<'_>) {
+        use EventType::{ChildrenChanged, Created, DataChanged, Deleted};
+        let is_news = |zxid: Zxid| zxid.0 as i64 > lists.seen.0 as i64;
+        let stat = |path| self.state.tree().find(path).map(|node| node.stat());
+        let data = lists.data.iter().map(|path| {
+            let missed =
+                stat(path).map_or(Some(Deleted), |s| is_news(s.mzxid).then_some(DataChanged));
+            (path, Kinds::DATA, missed)
+        });
+        let exist =
+            lists.exist.iter().map(|path| (path, Kinds::DATA, stat(path).and(Some(Created))));
+        let child = lists.child.iter().map(|path| {
+            let missed =
+                stat(path).map_or(Some(Deleted), |s| is_news(s.pzxid).then_some(ChildrenChanged));
+            (path, Kinds::CHILDREN, missed)
+        });
+        let persistent = lists.persistent.iter().map(|path| (path, Kinds::PERSISTENT, None));
+        let recursive = lists.recursive.iter().map(|path| (path, Kinds::RECURSIVE, None));
+        for (path, kinds, missed) in
+            data.chain(exist).chain(child).chain(persistent).chain(recursive)
+        {
+            match missed {
+                Some(kind) => {
+                    WatchEvent { kind, path }.encode(Zxid::NONE, &mut self.connection.output)
+                }
+                None => self.common.watches.add(self.id, path, kinds),
+            }
+        }
+    }
+}
+
+/// Where the run of reads from `offset` ends, and whether a write or a sync stands there.
+fn skip_reads(input: &[u8], mut offset: usize, limit: usize) -> (usize, bool) {
+    while let Ok(Some(frame)) = split_frame(&input[offset..], limit) {
+        let mut reader = Reader::new(frame);
+        let header = reader.read::<RequestHeader>();
+        match header.and_then(|header| Request::decode(header.opcode, &mut reader)) {
+            Ok(Request::Read(_)) => offset += 4 + frame.len(),
+            Ok(Request::Write(_) | Request::Sync { .. }) => return (offset, true),
+            _ => break,
+        }
+    }
+    (offset, false)
+}
+
+/// A client sees only a lost connection, so the log says which node its request was for.
+fn path_hint(frame_start: &[u8]) -> String {
+    let mut reader = Reader::new(frame_start.get(12..).unwrap_or_default());
+    match reader.read::<&[u8]>() {
+        Ok(path @ [b'/', ..]) => format!(" (for {:?})", String::from_utf8_lossy(path)),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,90 @@
+//! From the replica to a frontend: results and events, in zxid order.
+
+use super::SocketId;
+use crate::clock::Uptime;
+use crate::proto::{EventType, SessionId, Zxid};
+use crate::state::{OneShot, Session};
+use crate::tree::SharedAcl;
+
+/// Settles the oldest `count` items that a connection submitted.
+#[derive(Debug, Clone, Copy)]
+pub struct Receipt {
+    pub connection: SocketId,
+    pub count: u32,
+    pub charge: usize,
+    pub submitted: Uptime,
+}
+
+#[derive(Debug)]
+pub enum Notice {
+    /// Its bytes are reply frames, the last of which carries `zxid`.
+    Replies { receipt: Receipt, zxid: Zxid },
+    /// Answers a handshake. `None` if the session has expired, or the password is wrong.
+    Attached { receipt: Receipt, session: Option<Box<Session>> },
+    /// A read that the replica answered leaves this watch. Its bytes are the path.
+    Watch { connection: SocketId, kind: OneShot },
+    /// Its bytes are the path.
+    Event { kind: EventType, zxid: Zxid, acl: SharedAcl },
+    /// The session has ended or moved, so its connection must go.
+    Evict(SessionId),
+    /// The leader will not expire this server's sessions until their timeouts after this time.
+    Lease { since: Uptime },
+    /// Results or events may have been lost, so every connection must go. No new session is
+    /// served until the next lease.
+    Reset { generation: u64 },
+}
+
+#[derive(Debug, Default)]
+pub struct Delivery {
+    /// Each notice, with the length of its bytes.
+    notices: Vec<(Notice, usize)>,
+    bytes: Vec<u8>,
+}
+
+impl Delivery {
+    pub fn is_empty(&self) -> bool {
+        self.notices.is_empty()
+    }
+
+    pub fn len_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Takes the contents, and leaves room for as much again.
+    pub fn take(&mut self) -> Self {
+        let bytes = Vec::with_capacity(self.bytes.len().min(256 * 1024));
+        std::mem::replace(self, Self { notices: Vec::new(), bytes })
+    }
+
+    #[inline]
+    pub fn push(&mut self, notice: Notice, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+        self.notices.push((notice, bytes.len()));
+    }
+
+    /// Adds a reply, to the run before it if that is for the same connection.
+    #[inline]
+    pub fn push_reply(&mut self, receipt: Receipt, zxid: Zxid, frame: &[u8]) {
+        match self.notices.last_mut() {
+            Some((Notice::Replies { receipt: run, zxid: last }, len))
+                if run.connection == receipt.connection =>
+            {
+                run.count += receipt.count;
+                run.charge += receipt.charge;
+                *last = zxid;
+                *len += frame.len();
+                self.bytes.extend_from_slice(frame);
+            }
+            _ => self.push(Notice::Replies { receipt, zxid }, frame),
+        }
+    }
+
+    pub fn for_each(self, mut handle: impl FnMut(Notice, &[u8])) {
+        let mut rest = &self.bytes[..];
+        for (notice, len) in self.notices {
+            let bytes;
+            (bytes, rest) = rest.split_at(len);
+            handle(notice, bytes);
+        }
+    }
+}

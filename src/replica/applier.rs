@@ -1,0 +1,191 @@
+//! Applies committed batches under the write lock, and stages what the frontends must hear.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::outbox::{Asker, Outbox};
+use super::{Stop, txns_of};
+use crate::config::ServerId;
+use crate::message::{Delivery, Exchange, Notice};
+use crate::proto::{OpCode, Put, Reader, Request, RequestHeader, SessionId, put_reply};
+use crate::snapshot::Capture;
+use crate::state::{Caller, Event, Intent, Observer, Stamp, State, Txn, TxnBody};
+use crate::tree::{Node, NodeId};
+use crate::zab::Batch;
+
+/// Notices that have not been published yet, for each frontend.
+pub(super) struct Mail {
+    staged: Vec<Delivery>,
+    /// The frontends that want events.
+    watching: Vec<usize>,
+    reply: Vec<u8>,
+}
+
+impl Mail {
+    pub fn new(frontends: usize) -> Self {
+        let staged = std::iter::repeat_with(Delivery::default).take(frontends).collect();
+        Self { staged, watching: Vec::new(), reply: Vec::new() }
+    }
+
+    pub fn tell_all(&mut self, notice: impl Fn() -> Notice) {
+        self.staged.iter_mut().for_each(|delivery| delivery.push(notice(), &[]));
+    }
+
+    /// The replica is the only sender, so room that is there now is still there later.
+    pub fn has_room(exchange: &Exchange) -> bool {
+        exchange.ports.iter().all(|port| !port.deliveries.is_full())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.staged.iter().all(Delivery::is_empty)
+    }
+
+    pub fn len_bytes(&self) -> usize {
+        self.staged.iter().map(Delivery::len_bytes).sum()
+    }
+
+    pub fn publish(&mut self, exchange: &Exchange) {
+        for (delivery, port) in self.staged.iter_mut().zip(&exchange.ports) {
+            if !delivery.is_empty() {
+                port.deliveries.push(delivery.take()).expect("room was checked");
+            }
+        }
+        if self.reply.capacity() > 1 << 20 {
+            self.reply = Vec::new();
+        }
+    }
+}
+
+/// One hold of the write lock.
+pub(super) struct Applier<'a> {
+    pub id: ServerId,
+    pub exchange: &'a Exchange,
+    pub state: &'a mut State,
+    pub outbox: &'a mut Outbox,
+    pub mail: &'a mut Mail,
+    pub capture: Option<&'a mut Capture>,
+}
+
+impl Applier<'_> {
+    pub fn begin(&mut self) {
+        let ports = self.exchange.ports.iter().enumerate();
+        self.mail.watching.clear();
+        self.mail
+            .watching
+            .extend(ports.filter(|(_, p)| p.is_watching.load(Relaxed)).map(|(i, _)| i));
+    }
+
+    pub fn apply(&mut self, batch: &Batch) -> Result<(), Stop> {
+        for txn in txns_of(batch) {
+            let (stamp, txn) = txn.map_err(|_| Stop::MalformedBatch(batch.last))?;
+            self.apply_txn(stamp, &txn)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn apply_txn(&mut self, stamp: Stamp, txn: &Txn<'_>) -> Result<(), Stop> {
+        let asker = (txn.header.origin == self.id && self.outbox.awaits_txn()).then(|| {
+            // This write committed after any sync before it was asked for, which confirms that too.
+            self.answer_local(u64::MAX);
+            self.outbox.pop(|_, _| {}).expect("a transaction answers a request that was sent")
+        });
+        let session = txn.header.session;
+        let evicts =
+            matches!(
+                txn.body,
+                TxnBody::AttachSession { .. } | TxnBody::CloseSession { complete: true, .. }
+            ) && self.state.sessions().get(session).is_some_and(|held| held.owner == self.id);
+
+        let Mail { staged, watching, reply } = &mut *self.mail;
+        let mut observer = Observers { capture: self.capture.as_deref_mut(), staged, watching };
+        reply.clear();
+        self.state.apply(stamp, txn, &mut observer, asker.map(|_| &mut *reply))?;
+
+        let attached = match txn.body {
+            TxnBody::OpenSession { .. } | TxnBody::AttachSession { .. } => session,
+            TxnBody::Failed { opcode: OpCode::CreateSession, .. } => SessionId::NONE,
+            _ => {
+                if let Some(Asker { port, receipt }) = asker {
+                    staged[port].push_reply(receipt, stamp.zxid, reply);
+                }
+                if evicts {
+                    self.mail.tell_all(|| Notice::Evict(session));
+                }
+                return Ok(());
+            }
+        };
+        if evicts {
+            self.mail.tell_all(|| Notice::Evict(session));
+        }
+        if let Some(Asker { port, receipt }) = asker {
+            let session = self.state.sessions().get(attached).copied().map(Box::new);
+            self.mail.staged[port].push(Notice::Attached { receipt, session }, &[]);
+        }
+        Ok(())
+    }
+
+    /// Answers the reads and syncs that have become the oldest items.
+    #[inline]
+    pub fn answer_local(&mut self, confirmed_token: u64) {
+        let Self { exchange, state, outbox, mail, .. } = self;
+        while outbox.has_local(confirmed_token) {
+            outbox.pop(|asker, intent| answer(exchange, state, mail, asker, intent));
+        }
+    }
+}
+
+fn answer(exchange: &Exchange, state: &State, mail: &mut Mail, asker: Asker, intent: &[u8]) {
+    let Ok(Intent::Request { attachment, identities, request }) = Reader::new(intent).read() else {
+        unreachable!("local items are clients' requests");
+    };
+    let mut reader = Reader::new(request);
+    let RequestHeader { xid, opcode } = reader.read().expect("the frontend has decoded it");
+    let Asker { port, receipt } = asker;
+    let Mail { staged, watching, reply } = mail;
+    reply.clear();
+    match Request::decode(opcode, &mut reader) {
+        Ok(Request::Sync { path }) => {
+            put_reply(reply, xid, state.zxid(), |out| out.put_nullable(path))
+        }
+        Ok(Request::Read(read)) => {
+            let caller = Caller { session: attachment.session, identities };
+            if let Some((kind, path)) = state.answer(caller, xid, &read, reply) {
+                staged[port].push(Notice::Watch { connection: receipt.connection, kind }, path);
+                if !exchange.ports[port].is_watching.swap(true, Relaxed) {
+                    watching.push(port);
+                }
+            }
+        }
+        _ => unreachable!("only reads and syncs are local"),
+    }
+    staged[port].push_reply(receipt, state.zxid(), reply);
+}
+
+struct Observers<'a> {
+    capture: Option<&'a mut Capture>,
+    staged: &'a mut [Delivery],
+    watching: &'a [usize],
+}
+
+impl Observer for Observers<'_> {
+    #[inline]
+    fn before_change(&mut self, node: Node<'_>) {
+        if let Some(capture) = &mut self.capture {
+            capture.before_change(node);
+        }
+    }
+
+    #[inline]
+    fn created(&mut self, node: NodeId) {
+        if let Some(capture) = &mut self.capture {
+            capture.created(node);
+        }
+    }
+
+    #[inline]
+    fn event(&mut self, Event { kind, path, zxid, acl }: Event<'_>) {
+        for &port in self.watching {
+            self.staged[port].push(Notice::Event { kind, zxid, acl: acl.clone() }, path);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The leader's part: planning every server's requests into batches, and its own chores.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::{Buf, Bytes};
+
+use super::Settings;
+use crate::clock::{Now, Uptime};
+use crate::config::ServerId;
+use crate::proto::{Malformed, Reader, Zxid};
+use crate::state::{Intent, Planned, Planner, Stamp, State};
+use crate::zab::{BatchBuilder, Zab};
+
+/// Lives for one spell as leader.
+pub(super) struct Proposer {
+    pub spell: u64,
+    planner: Planner,
+    /// Servers whose next request is a close in parts, and the part that it waits for.
+    stalled: BTreeMap<ServerId, Zxid>,
+    /// Expiries and reaps. They are this leader's judgement, and must not reach another.
+    chores: VecDeque<Bytes>,
+    last_chore: Zxid,
+    next_reap: Uptime,
+}
+
+impl Proposer {
+    pub fn new(spell: u64, settings: &Settings, now: Now) -> Self {
+        Self {
+            spell,
+            planner: Planner::new(settings.rules.clone()),
+            stalled: BTreeMap::new(),
+            chores: VecDeque::new(),
+            last_chore: Zxid::ZERO,
+            next_reap: now.uptime + settings.reap_interval,
+        }
+    }
+
+    /// Proposes one batch, with a fair share for each server. Returns whether more could follow.
+    pub fn propose(
+        &mut self,
+        zab: &mut Zab,
+        state: &State,
+        share_bytes: usize,
+        now: Now,
+    ) -> Result<bool, ServerId> {
+        if self.chores.is_empty() && zab.requests().all(|(_, requests)| requests.is_empty()) {
+            return Ok(false);
+        }
+        let Some(mut batch) = zab.begin_batch() else { return Ok(false) };
+        self.stalled.retain(|_, part| *part > state.zxid());
+        let mut chores = std::mem::take(&mut self.chores);
+        let had_chores = !chores.is_empty();
+        let mut has_more = false;
+        for (origin, requests) in zab.requests().chain([(ServerId::NONE, &mut chores)]) {
+            let limit = batch.len_bytes() + share_bytes;
+            while let Some(intents) = requests.front_mut()
+                && !self.stalled.contains_key(&origin)
+                && batch.next_zxid().is_some()
+            {
+                if batch.len_bytes() >= limit {
+                    has_more = true;
+                    break;
+                }
+                let planned = self.plan(state, origin, intents, &mut batch, limit, now);
+                intents.advance(planned.map_err(|Malformed| origin)?);
+                requests.pop_front_if(|intents| intents.is_empty());
+            }
+        }
+        self.chores = chores;
+        if had_chores {
+            self.last_chore = batch.last();
+        }
+        zab.propose(batch);
+        Ok(has_more)
+    }
+
+    /// Plans intents until the batch is `limit` long, and returns the length of those finished.
+    fn plan(
+        &mut self,
+        state: &State,
+        origin: ServerId,
+        intents: &[u8],
+        batch: &mut BatchBuilder,
+        limit: usize,
+        now: Now,
+    ) -> Result<usize, Malformed> {
+        batch.reserve(intents.len().min(limit));
+        let mut reader = Reader::new(intents);
+        let mut finished = 0;
+        while !reader.is_empty()
+            && batch.len_bytes() < limit
+            && let Some(zxid) = batch.next_zxid()
+        {
+            let (intent, stamp) = (reader.read()?, Stamp { zxid, unix_ms: now.unix_ms });
+            if batch.push(|out| self.planner.plan(state, stamp, origin, &intent, out))?
+                == Planned::Part
+            {
+                self.stalled.insert(origin, zxid);
+                break;
+            }
+            finished = intents.len() - reader.rest().len();
+        }
+        Ok(finished)
+    }
+
+    /// Finds the sessions of absent servers that have timed out, and the nodes that are due.
+    pub fn find_chores(&mut self, zab: &Zab, state: &State, settings: &Settings, now: Now) {
+        // Until the last ones are applied, the same would be found again.
+        if !self.chores.is_empty() || state.zxid() < self.last_chore {
+            return;
+        }
+        let mut intents = Vec::new();
+        for session in state.sessions().iter().filter(|s| s.owner != settings.zab.id) {
+            if zab
+                .lease_renewed(session.owner)
+                .is_some_and(|at| now.uptime > at + session.timeout())
+            {
+                tracing::info!("session {} of absent server {} expires", session.id, session.owner);
+                Intent::Expire(session.attachment()).encode(&mut intents);
+            }
+        }
+        if now.uptime >= self.next_reap {
+            self.next_reap = now.uptime + settings.reap_interval;
+            let due =
+                state.tree().reapable().filter(|&n| settings.rules.should_reap(n, now.unix_ms));
+            for node in due.take(settings.reaps_per_interval) {
+                Intent::Reap { path: &node.path() }.encode(&mut intents);
+            }
+        }
+        if !intents.is_empty() {
+            self.chores.push_back(intents.into());
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Whether this server may serve clients, and the clocks of its sessions that have no connection.
+//!
+//! A session's time is kept by the server that it last connected to, so the leader needs no
+//! report of each session's activity. It expires sessions itself only for a server that stops
+//! renewing its lease, and by then that server has long stopped talking to its clients.
+
+use super::Settings;
+use super::applier::Mail;
+use crate::clock::Uptime;
+use crate::message::{Notice, Route, SocketId, Submission};
+use crate::proto::SessionId;
+use crate::state::{Attachment, Intent, State};
+use crate::tree::IdMap;
+use crate::zab::Zab;
+
+/// Clients are held through an outage of this many timeouts, and then sent to try elsewhere.
+const OUTAGE_PATIENCE: u32 = 3;
+
+#[derive(Default)]
+pub(super) struct Service {
+    pub generation: u64,
+    /// The lease that the frontends were last told of; `None` while not serving.
+    lease: Option<Uptime>,
+    /// Confirmations up to here date from before the last reset.
+    void_token: u64,
+    /// The oldest renewal that is unanswered, and when it was asked for.
+    renewal: Option<(u64, Uptime)>,
+    epoch: u32,
+    detached: IdMap<SessionId, (Attachment, Uptime)>,
+}
+
+impl Service {
+    pub fn is_serving(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    pub fn detach(&mut self, attachment: Attachment, deadline: Uptime) {
+        // Frontends report in no particular order, and only the latest attachment matters.
+        let entry = self.detached.entry(attachment.session).or_insert((attachment, deadline));
+        if attachment.since > entry.0.since {
+            *entry = (attachment, deadline);
+        }
+    }
+
+    pub fn renew(&mut self, zab: &mut Zab, now: Uptime) {
+        let token = zab.request_confirmation();
+        self.renewal.get_or_insert((token, now));
+    }
+
+    pub fn has_lost_patience(&self, settings: &Settings, now: Uptime) -> bool {
+        let patience = OUTAGE_PATIENCE * settings.zab.timeout;
+        self.is_serving() && self.renewal.is_some_and(|(_, since)| now > since + patience)
+    }
+
+    pub fn reset(&mut self, zab: &mut Zab, mail: &mut Mail) {
+        let generation = self.generation + 1;
+        *self = Self { generation, void_token: zab.request_confirmation() - 1, ..Self::default() };
+        mail.tell_all(|| Notice::Reset { generation });
+    }
+
+    /// Passes a new confirmation on as a lease.
+    pub fn update(
+        &mut self,
+        zab: &Zab,
+        state: &State,
+        settings: &Settings,
+        mail: &mut Mail,
+        now: Uptime,
+    ) {
+        let Some(confirmation) = zab.confirmation().filter(|c| c.token > self.void_token) else {
+            return;
+        };
+        self.renewal.take_if(|(token, _)| *token <= confirmation.token);
+        let since = confirmation.as_of;
+        if self.lease.is_some_and(|told| since < told + settings.tick / 2) {
+            return;
+        }
+        if self.lease.replace(since).is_none() {
+            tracing::info!("serving clients at {}", state.zxid());
+            for session in state.sessions().iter().filter(|s| s.owner == settings.zab.id) {
+                self.detach(session.attachment(), now + session.timeout());
+            }
+        }
+        mail.tell_all(|| Notice::Lease { since });
+    }
+
+    /// The expiries that are due, to be submitted like any client's request.
+    pub fn expire(&mut self, zab: &Zab, state: &State, now: Uptime) -> Submission {
+        let mut expiries = Submission { submitted: now, ..Submission::default() };
+        if !self.is_serving() || zab.synced_spell().is_none() {
+            return expiries;
+        }
+        let is_new_epoch = std::mem::replace(&mut self.epoch, zab.promise().epoch) != self.epoch;
+        self.detached.retain(|&id, (attachment, deadline)| {
+            let Some(session) = state.sessions().get(id).filter(|s| s.attachment() == *attachment)
+            else {
+                return false;
+            };
+            // The client may have had nowhere to reconnect to while there was no leader.
+            if is_new_epoch {
+                *deadline = now + session.timeout();
+            }
+            if now >= *deadline {
+                tracing::info!("session {id} expires after {:?} of silence", session.timeout());
+                expiries.push(SocketId::default(), Route::Leader, &Intent::Expire(*attachment), 0);
+            }
+            now < *deadline
+        });
+        expiries
+    }
+}

@@ -1,0 +1,56 @@
+//! The replica's share of the configuration.
+
+use std::time::Duration;
+
+use super::SnapshotPolicy;
+use crate::config::Config;
+use crate::state::{Rules, Txn, TxnBody, TxnHeader};
+use crate::zab;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub zab: zab::Settings,
+    pub rules: Rules,
+    pub snapshots: SnapshotPolicy,
+    /// How often the lease is renewed and the timers are looked at.
+    pub tick: Duration,
+    pub reap_interval: Duration,
+    pub reaps_per_interval: usize,
+    /// How much of one server's requests goes into one batch.
+    pub share_bytes: usize,
+}
+
+impl From<&Config> for Settings {
+    fn from(config: &Config) -> Self {
+        let text = if config.standalone { String::new() } else { config.membership.config_text() };
+        let mut opening_txn = Vec::new();
+        let body = TxnBody::NewLeader { config: text.as_bytes() };
+        Txn { header: TxnHeader::UNASKED, body }.encode(&mut opening_txn);
+        let zab = zab::Settings {
+            id: config.id,
+            membership: config.membership.clone(),
+            timeout: config.quorum_timeout,
+            opening_txn,
+            limits: zab::Limits::default(),
+        };
+        let reaps =
+            f64::from(config.max_reaps_per_minute) * config.reap_interval.as_secs_f64() / 60.0;
+        Self {
+            // A lease covers a quarter of a session's timeout, and is renewed four times in that.
+            tick: zab
+                .heartbeat()
+                .min(config.min_session_timeout / 16)
+                .max(Duration::from_millis(1)),
+            zab,
+            rules: config.into(),
+            snapshots: SnapshotPolicy {
+                min_log_bytes: 64 << 20,
+                max_log_bytes: config.snap_log_bytes,
+                max_txns: config.snap_count,
+            },
+            reap_interval: config.reap_interval,
+            reaps_per_interval: (reaps.ceil() as usize).max(1),
+            share_bytes: 128 * 1024,
+        }
+    }
+}

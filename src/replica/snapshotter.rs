@@ -1,0 +1,133 @@
+//! When to take a snapshot, and pacing its scan to the thread that writes it.
+
+use std::time::Duration;
+
+use super::storage::FileJob;
+use crate::clock::Uptime;
+use crate::proto::Zxid;
+use crate::snapshot::Capture;
+use crate::state::State;
+
+const SLICES_IN_FLIGHT: usize = 4;
+/// Applying waits while this much of old images has not been written.
+const MAX_BACKLOG_BYTES: usize = 64 << 20;
+/// About what a node costs in a snapshot, beyond its name and data.
+const NODE_BYTES: u64 = 64;
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy)]
+pub struct SnapshotPolicy {
+    /// A snapshot starts when the log since the last is as large as the state, and at least this.
+    /// That bounds both the time to replay and the share of writing that snapshots take.
+    pub min_log_bytes: u64,
+    /// Or, if set, when either of these is reached.
+    pub max_log_bytes: Option<u64>,
+    pub max_txns: Option<u64>,
+}
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Idle,
+    Scanning(Box<Capture>),
+    /// A snapshot gets its name only once the local log has reached it. So one that the log does
+    /// not pass through can only have come from a leader.
+    AwaitingLog(Zxid),
+    Publishing,
+}
+
+pub(super) struct Snapshotter {
+    policy: SnapshotPolicy,
+    stage: Stage,
+    slices_in_flight: usize,
+    log_bytes: u64,
+    txns: u64,
+    is_wanted: bool,
+    not_before: Uptime,
+}
+
+impl Snapshotter {
+    pub fn new(policy: SnapshotPolicy, log_bytes: u64) -> Self {
+        Self {
+            policy,
+            stage: Stage::Idle,
+            slices_in_flight: 0,
+            log_bytes,
+            txns: 0,
+            is_wanted: false,
+            not_before: Uptime::ZERO,
+        }
+    }
+
+    pub fn capture(&mut self) -> Option<&mut Capture> {
+        if let Stage::Scanning(capture) = &mut self.stage { Some(capture) } else { None }
+    }
+
+    pub fn is_backlogged(&self) -> bool {
+        matches!(&self.stage, Stage::Scanning(capture) if capture.backlog_bytes() > MAX_BACKLOG_BYTES)
+    }
+
+    pub fn on_applied(&mut self, txns: u64, bytes: u64) {
+        self.txns += txns;
+        self.log_bytes += bytes;
+    }
+
+    pub fn request(&mut self) {
+        self.is_wanted = true;
+    }
+
+    pub fn on_slice_written(&mut self) {
+        self.slices_in_flight -= 1;
+    }
+
+    pub fn on_published(&mut self, succeeded: bool, now: Uptime) {
+        self.stage = Stage::Idle;
+        if !succeeded {
+            (self.is_wanted, self.not_before) = (true, now + RETRY_AFTER);
+        }
+    }
+
+    /// Call when the state is replaced by a leader's snapshot.
+    pub fn abandon(&mut self, jobs: &mut Vec<FileJob>) {
+        if matches!(self.stage, Stage::Scanning(_) | Stage::AwaitingLog(_)) {
+            self.stage = Stage::Idle;
+            jobs.push(FileJob::AbandonSnapshot);
+        }
+        (self.txns, self.log_bytes) = (0, 0);
+    }
+
+    fn is_due(&self, state: &State) -> bool {
+        let SnapshotPolicy { min_log_bytes, max_log_bytes, max_txns } = self.policy;
+        let state_bytes =
+            state.tree().payload_bytes() + NODE_BYTES * state.tree().node_count() as u64;
+        self.is_wanted
+            || self.log_bytes >= state_bytes.max(min_log_bytes)
+            || max_log_bytes.is_some_and(|max| self.log_bytes >= max)
+            || max_txns.is_some_and(|max| self.txns >= max)
+    }
+
+    /// Scans at most one slice, so that a turn stays short. The writer's answer prompts the next.
+    pub fn step(&mut self, state: &State, durable: Zxid, now: Uptime, jobs: &mut Vec<FileJob>) {
+        if matches!(self.stage, Stage::Idle) && now >= self.not_before && self.is_due(state) {
+            (self.is_wanted, self.txns, self.log_bytes) = (false, 0, 0);
+            self.stage = Stage::Scanning(Box::new(Capture::begin(state)));
+        }
+        if let Stage::Scanning(capture) = &mut self.stage
+            && self.slices_in_flight < SLICES_IN_FLIGHT
+        {
+            match capture.next_slice(state) {
+                Some(slice) => {
+                    self.slices_in_flight += 1;
+                    jobs.push(FileJob::WriteSlice(slice));
+                }
+                None => self.stage = Stage::AwaitingLog(capture.zxid()),
+            }
+        }
+        if let Stage::AwaitingLog(zxid) = self.stage
+            && durable >= zxid
+        {
+            self.stage = Stage::Publishing;
+            jobs.push(FileJob::Publish(zxid));
+        }
+    }
+}

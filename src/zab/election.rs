@@ -1,0 +1,207 @@
+//! Election and discovery: choosing a candidate, and winning it an epoch.
+//!
+//! Ballots are advice. They cost no disk write and raise no epoch, so a server that returns or is
+//! half connected disturbs nobody. Safety rests on promises alone: a voter promises an epoch once,
+//! and only to a candidate whose history is at least its own.
+
+use std::collections::BTreeMap;
+
+use super::member::Member;
+use super::{Ballot, Message, Promise, Stance, Standing};
+use crate::config::ServerId;
+use crate::proto::Zxid;
+
+#[derive(Default)]
+pub(super) struct Election {
+    campaign: Option<Campaign>,
+    pledge: Option<Pledge>,
+}
+
+/// This server's own bid for the epoch of its promise.
+struct Campaign {
+    own_promise: u64,
+    /// Those who were asked and have not refused, and whether they have promised.
+    asked: BTreeMap<ServerId, bool>,
+}
+
+/// The epoch of this server's promise was given to another.
+struct Pledge {
+    candidate: ServerId,
+    /// The log operation to wait for, until the candidate has been answered.
+    unanswered: Option<u64>,
+}
+
+pub(super) enum Outcome {
+    Undecided(Ballot),
+    Follow { leader: ServerId, epoch: u32 },
+    Lead,
+}
+
+fn ballot_of(member: &Member, id: ServerId) -> Option<Ballot> {
+    match member.status_of(id)?.stance {
+        Stance::Looking(ballot) => Some(ballot),
+        Stance::Following(_) | Stance::Leading => None,
+    }
+}
+
+/// The least history that a candidate needs for this server's vote; `None` if it may not vote.
+fn required_history(member: &Member) -> Option<Zxid> {
+    let membership = &member.settings.membership;
+    let own = member.history.last();
+    match member.promise.standing {
+        _ if !membership.is_voter(member.id()) => None,
+        Standing::Sound => Some(own),
+        Standing::Damaged => None,
+        // It may have acknowledged writes before it was wiped. So it votes only where no history
+        // is in sight, or where every voter is present and the best history is therefore known.
+        Standing::Blank => {
+            let mut best = own;
+            for (_, status) in member.statuses() {
+                match status.stance {
+                    Stance::Looking(ballot) if status.promise.standing != Standing::Damaged => {
+                        best = best.max(ballot.last);
+                    }
+                    _ => return None,
+                }
+            }
+            let is_present = |id| id == member.id() || member.status_of(id).is_some();
+            (best == Zxid::ZERO || membership.voters().all(is_present)).then_some(best)
+        }
+    }
+}
+
+impl Election {
+    pub fn step(&mut self, member: &mut Member) -> Outcome {
+        let leaders = member.statuses().filter(|(_, status)| status.stance == Stance::Leading);
+        if let Some((epoch, leader)) = leaders.map(|(id, status)| (status.promise.epoch, id)).max()
+            && epoch >= member.promise.epoch
+            && !member.retired
+        {
+            return Outcome::Follow { leader, epoch };
+        }
+        self.answer_pledge(member);
+        let ballot = self.ballot(member);
+        if !ballot.eligible || self.campaign.as_ref().is_some_and(|c| !c.can_win(member)) {
+            self.campaign = None;
+        }
+        let me = member.id();
+        let votes_for_me = |id| if id == me { Some(ballot) } else { ballot_of(member, id) };
+        if self.campaign.is_none()
+            && ballot.vote == Some(me)
+            && member.is_quorum(|id| votes_for_me(id).is_some_and(|b| b.vote == Some(me)))
+        {
+            self.pledge = None;
+            self.campaign = Campaign::start(member);
+        }
+        match &self.campaign {
+            Some(campaign) if campaign.has_won(member) => Outcome::Lead,
+            _ => Outcome::Undecided(ballot),
+        }
+    }
+
+    fn ballot(&self, member: &Member) -> Ballot {
+        let (me, last) = (member.id(), member.history.last());
+        let required = required_history(member);
+        let could_vote_for_me =
+            |id| id == me || ballot_of(member, id).is_some_and(|b| b.may_vote && b.last <= last);
+        let eligible = required.is_some_and(|required| last >= required)
+            && member.is_fit_to_lead()
+            && member.is_quorum(could_vote_for_me);
+
+        let vote = required.and_then(|required| {
+            let others = member.peers.keys().filter_map(|&id| {
+                let ballot = ballot_of(member, id)?;
+                (ballot.eligible && ballot.last >= required).then_some((ballot.last, id))
+            });
+            // A bid under way is seen through, or two good candidates could outbid each other.
+            let pledged = self.pledge.as_ref().map(|pledge| pledge.candidate);
+            let backed = if self.campaign.is_some() { Some(me) } else { pledged };
+            let still_bids =
+                |id| id == me || ballot_of(member, id).is_some_and(|b| b.vote == Some(id));
+            let candidates = others.chain(eligible.then_some((last, me)));
+            let best = candidates
+                .max_by_key(|&(last, id)| (backed == Some(id) && still_bids(id), last, id));
+            best.map(|(_, id)| id)
+        });
+        Ballot { last, may_vote: required.is_some(), eligible, vote }
+    }
+
+    pub fn on_new_epoch(
+        &mut self,
+        member: &mut Member,
+        candidate: ServerId,
+        epoch: u32,
+        last: Zxid,
+    ) {
+        if let Some(required) = required_history(member)
+            && last >= required
+            && epoch > member.promise.epoch
+        {
+            // A blank server stays so until it has the history that it saw.
+            let has_it = member.history.last() >= required;
+            let standing = if has_it { Standing::Sound } else { Standing::Blank };
+            let operation = member.make_promise(Promise { epoch, standing });
+            member.vouched_epoch = Some(epoch);
+            self.campaign = None;
+            self.pledge = Some(Pledge { candidate, unanswered: Some(operation) });
+        } else {
+            member.send(candidate, Message::EpochAnswer { epoch, promised: false });
+        }
+    }
+
+    fn answer_pledge(&mut self, member: &mut Member) {
+        if let Some(Pledge { candidate, unanswered }) = &mut self.pledge
+            && unanswered.take_if(|operation| member.is_durable(*operation)).is_some()
+        {
+            let epoch = member.promise.epoch;
+            member.send(*candidate, Message::EpochAnswer { epoch, promised: true });
+        }
+    }
+
+    pub fn on_answer(&mut self, member: &Member, voter: ServerId, epoch: u32, promised: bool) {
+        if epoch != member.promise.epoch {
+            return;
+        }
+        match self.campaign.as_mut().and_then(|campaign| campaign.asked.get_mut(&voter)) {
+            Some(answer) if promised => *answer = true,
+            _ => self.forget(voter),
+        }
+    }
+
+    /// A voter whose link broke may have been wiped since, so its promise no longer counts.
+    pub fn forget(&mut self, voter: ServerId) {
+        if let Some(campaign) = &mut self.campaign {
+            campaign.asked.remove(&voter);
+        }
+    }
+}
+
+impl Campaign {
+    fn start(member: &mut Member) -> Option<Self> {
+        let epochs = member.statuses().map(|(_, status)| status.promise.epoch);
+        let epoch = epochs.fold(member.promise.epoch, u32::max).checked_add(1)?;
+        let own_promise = member.make_promise(Promise { epoch, standing: Standing::Sound });
+        let voters = member.peers.keys().filter(|&&id| member.settings.membership.is_voter(id));
+        let asked: BTreeMap<_, _> = voters.map(|&id| (id, false)).collect();
+        for &voter in asked.keys() {
+            member.send(voter, Message::NewEpoch { epoch, last: member.history.last() });
+        }
+        Some(Self { own_promise, asked })
+    }
+
+    fn has_won(&self, member: &Member) -> bool {
+        member.is_durable(self.own_promise)
+            && member.is_quorum(|id| id == member.id() || self.asked.get(&id) == Some(&true))
+    }
+
+    /// No timer ends a campaign, since a slow disk would then never finish one.
+    fn can_win(&self, member: &Member) -> bool {
+        let is_outbid = member.statuses().any(|(_, s)| s.promise.epoch > member.promise.epoch);
+        let may_promise = |id| match self.asked.get(&id) {
+            Some(true) => true,
+            Some(false) => ballot_of(member, id).is_some_and(|b| b.vote == Some(member.id())),
+            None => id == member.id(),
+        };
+        !is_outbid && member.is_quorum(may_promise)
+    }
+}

@@ -1,0 +1,181 @@
+//! Following a leader, as a voter or an observer: synchronisation, then broadcast.
+//!
+//! The leader streams everything after this server's commit point. Batches that are here already
+//! are skipped (what remains is the DIFF), and the first that differs truncates the rest (TRUNC).
+//! The leader's history ends in its own epoch, so a stale proposal always meets such a batch.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::history::Next;
+use super::member::{Confirmation, Member};
+use super::{Batch, Checkpoint, Chunk, Effect, Fault, LogOp, Message, Promise, Stance, Standing};
+use crate::clock::Uptime;
+use crate::config::ServerId;
+use crate::proto::Zxid;
+
+/// The attempt is over, for this reason.
+pub(super) type Ended = &'static str;
+
+pub(super) struct Follower {
+    pub leader: ServerId,
+    pub attempt: u64,
+    joined: Uptime,
+    /// Known once the leader has answered. Until then, what it sends is for an earlier attempt.
+    sync_point: Option<Zxid>,
+    /// The history is the leader's up to here.
+    matched: Zxid,
+    acknowledged: Zxid,
+    leader_committed: Zxid,
+    pub unsent: VecDeque<Bytes>,
+    asked_token: Option<u64>,
+    /// Confirmations that were asked for, and the answers that wait to be applied.
+    asked: VecDeque<Confirmation>,
+    answered: VecDeque<(u64, Zxid, Checkpoint)>,
+    is_confirmed: bool,
+}
+
+impl Follower {
+    pub fn join(member: &mut Member, leader: ServerId, epoch: u32) -> Self {
+        if epoch > member.promise.epoch {
+            // The log keeps order, so this is durable before any of the epoch's proposals is.
+            member.make_promise(Promise { epoch, ..member.promise });
+        }
+        let (attempt, committed) = (member.serial(), member.history.committed);
+        member.send(leader, Message::Join { epoch, attempt, committed });
+        Self {
+            leader,
+            attempt,
+            joined: member.now.uptime,
+            sync_point: None,
+            matched: committed,
+            acknowledged: committed,
+            leader_committed: committed,
+            unsent: VecDeque::new(),
+            asked_token: None,
+            asked: VecDeque::new(),
+            answered: VecDeque::new(),
+            is_confirmed: member.vouched_epoch == Some(epoch),
+        }
+    }
+
+    pub fn is_synced(&self, member: &Member) -> bool {
+        self.sync_point.is_some_and(|point| member.history.applied.zxid >= point)
+    }
+
+    pub fn check_leader(&self, member: &Member) -> Result<(), Ended> {
+        let status = member.status_of(self.leader).ok_or("the leader is unreachable")?;
+        if status.stance != Stance::Leading || status.promise.epoch != member.promise.epoch {
+            return Err("the leader has stepped down");
+        }
+        if self.sync_point.is_none() && member.has_timed_out(self.joined) {
+            return Err("the leader does not answer");
+        }
+        Ok(())
+    }
+
+    pub fn on_message(&mut self, member: &mut Member, message: Message) -> Result<(), Ended> {
+        match message {
+            Message::Welcome { attempt, sync_point } if attempt == self.attempt => {
+                self.sync_point = Some(sync_point);
+            }
+            _ if self.sync_point.is_none() => {}
+            Message::Propose(batch) => self.accept(member, batch)?,
+            Message::Commit(zxid) => self.commit(member, zxid),
+            Message::Snapshot(chunk) => self.store(member, chunk)?,
+            Message::Probe { round } => member.send(self.leader, Message::ProbeAck { round }),
+            Message::Confirmed { token, committed, applied } => {
+                self.commit(member, committed);
+                self.answered.push_back((token, committed, applied));
+            }
+            Message::Foreign => {
+                let fault = Fault::ForeignHistory { leader: self.leader, committed: self.matched };
+                member.effects.push_back(Effect::Stop(fault));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, member: &mut Member, batch: Batch) -> Result<(), Ended> {
+        if batch.previous != self.matched || batch.last.epoch() > member.promise.epoch {
+            return Err("the leader's proposals have a gap");
+        }
+        let (last, committed) = (batch.last, batch.committed);
+        match member.history.after(self.matched) {
+            Next::Batch(own) if own.last == last => {}
+            Next::Batch(_) => {
+                tracing::info!("dropping uncommitted proposals after {}", self.matched);
+                member.history.truncate_after(self.matched);
+                member.log(LogOp::TruncateAfter(self.matched));
+                member.append(batch);
+            }
+            _ => member.append(batch),
+        }
+        self.matched = last;
+        self.commit(member, committed);
+        Ok(())
+    }
+
+    fn commit(&mut self, member: &mut Member, zxid: Zxid) {
+        self.leader_committed = self.leader_committed.max(zxid);
+        member.history.commit(self.leader_committed.min(self.matched));
+    }
+
+    fn store(&mut self, member: &mut Member, chunk: Chunk) -> Result<(), Ended> {
+        // Installing drops the log, and this one may hold later proposals that a quorum counts on.
+        if member.history.contains(chunk.zxid) {
+            member.history.commit(chunk.zxid);
+            return Err("the log already reaches the leader's snapshot");
+        }
+        if chunk.zxid < member.history.committed {
+            return Err("the leader's snapshot is too old");
+        }
+        member.effects.push_back(Effect::Store { attempt: self.attempt, chunk });
+        Ok(())
+    }
+
+    pub fn step(&mut self, member: &mut Member) -> Result<(), Ended> {
+        self.check_leader(member)?;
+        let flushed = member.history.durable.min(self.matched);
+        if flushed > self.acknowledged {
+            self.acknowledged = flushed;
+            member.send(self.leader, Message::Ack(flushed));
+        }
+        if self.is_synced(member) && self.asked_token < Some(member.wanted_token) {
+            let token = member.wanted_token;
+            self.asked_token = Some(token);
+            self.asked.push_back(Confirmation { token, as_of: member.now.uptime });
+            member.send(self.leader, Message::Confirm { token });
+        }
+        self.complete_confirmations(member);
+
+        // A quorum that does not include this server has confirmed the leader since it joined, so
+        // nothing that it acknowledged or promised before can be missing now.
+        if member.promise.standing != Standing::Sound
+            && self.is_confirmed
+            && Some(flushed) >= self.sync_point
+        {
+            member.make_promise(Promise { standing: Standing::Sound, ..member.promise });
+        }
+        Ok(())
+    }
+
+    fn complete_confirmations(&mut self, member: &mut Member) {
+        let applied = member.history.applied.zxid;
+        while let Some((token, _, Checkpoint { zxid, digest })) =
+            self.answered.pop_front_if(|(_, committed, _)| *committed <= applied)
+        {
+            if member.history.digest_at(zxid).is_some_and(|own| own != digest) {
+                let fault = Fault::DigestMismatch { leader: self.leader, zxid };
+                member.effects.push_back(Effect::Stop(fault));
+                return;
+            }
+            while let Some(confirmation) = self.asked.pop_front_if(|asked| asked.token <= token) {
+                member.confirmation = Some(confirmation);
+                self.is_confirmed = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Leading an epoch: proposing, committing, and confirming that a quorum still follows.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+
+use bytes::Bytes;
+
+use super::follower::Ended;
+use super::learner::Learner;
+use super::member::{Confirmation, Member};
+use super::{BatchBuilder, Message, Stance, Status};
+use crate::clock::Uptime;
+use crate::config::ServerId;
+use crate::proto::{Put, Zxid};
+
+pub(super) struct Leader {
+    pub attempt: u64,
+    /// NEWLEADER's zxid. Inherited proposals commit only with it.
+    opening: Zxid,
+    elected: Uptime,
+    pub learners: BTreeMap<ServerId, Learner>,
+    pub own_requests: VecDeque<Bytes>,
+    /// When each server last asked for a confirmation, and so for a lease.
+    renewed: BTreeMap<ServerId, Uptime>,
+    round: u64,
+    asked_token: Option<u64>,
+    unconfirmed: Vec<Asked>,
+}
+
+/// A confirmation that waits for a quorum to answer `round`, which starts after it was asked for.
+struct Asked {
+    by: ServerId,
+    token: u64,
+    at: Uptime,
+    committed: Zxid,
+    round: u64,
+}
+
+impl Leader {
+    pub fn begin(member: &mut Member) -> Self {
+        let opening = Zxid::new(member.promise.epoch, 0);
+        let mut batch = BatchBuilder::new(member.history.last(), opening, 1);
+        let Ok(()) = batch.push(|out| {
+            out.put_raw(&member.settings.opening_txn);
+            Ok::<_, Infallible>(())
+        });
+        Self::propose(member, batch);
+        Self {
+            attempt: member.serial(),
+            opening,
+            elected: member.now.uptime,
+            learners: BTreeMap::new(),
+            own_requests: VecDeque::new(),
+            renewed: BTreeMap::new(),
+            round: 0,
+            asked_token: None,
+            unconfirmed: Vec::new(),
+        }
+    }
+
+    pub fn is_synced(&self, member: &Member) -> bool {
+        member.history.applied.zxid >= self.opening
+    }
+
+    fn zxids_left(member: &Member) -> u32 {
+        member.settings.limits.last_counter.saturating_sub(member.history.last().counter())
+    }
+
+    pub fn begin_batch(&self, member: &Member) -> Option<BatchBuilder> {
+        let (last, room) = (member.history.last(), Self::zxids_left(member));
+        let has_room = member.history.backlog_bytes() < member.settings.limits.backlog_bytes;
+        (self.is_synced(member) && has_room && room > 0)
+            .then(|| BatchBuilder::new(last, last.next(), room))
+    }
+
+    pub fn propose(member: &mut Member, batch: BatchBuilder) {
+        if let Some(batch) = batch.finish(member.history.committed, member.now.unix_ms) {
+            member.append(batch);
+        }
+    }
+
+    pub fn lease_renewed(&self, server: ServerId) -> Uptime {
+        self.renewed.get(&server).copied().unwrap_or(self.elected)
+    }
+
+    pub fn on_status(
+        &mut self,
+        member: &Member,
+        from: ServerId,
+        status: Status,
+    ) -> Result<(), Ended> {
+        if status.promise.epoch > member.promise.epoch {
+            return Err("a peer has accepted a later epoch");
+        }
+        if status.stance != Stance::Following(member.id()) {
+            self.forget(from);
+        }
+        Ok(())
+    }
+
+    pub fn forget(&mut self, id: ServerId) {
+        self.learners.remove(&id);
+        self.unconfirmed.retain(|asked| asked.by != id);
+    }
+
+    pub fn on_message(&mut self, member: &mut Member, from: ServerId, message: Message) {
+        if let Message::Join { epoch, attempt, committed } = message {
+            self.forget(from);
+            if epoch == member.promise.epoch {
+                let learner = Learner::new(member, from, committed);
+                member.send(from, Message::Welcome { attempt, sync_point: learner.sync_point });
+                self.learners.insert(from, learner);
+                // The newcomer has missed the current round, and may be needed for it.
+                member.send(from, Message::Probe { round: self.round });
+            }
+        }
+        let Some(learner) = self.learners.get_mut(&from) else { return };
+        match message {
+            Message::Forward(requests) => learner.requests.push_back(requests),
+            Message::Ack(zxid) => learner.on_ack(zxid),
+            Message::ChunkStored => learner.on_chunk_stored(member),
+            Message::ProbeAck { round } => learner.probed_round = round,
+            Message::Confirm { token } => self.ask(member, from, token),
+            _ => {}
+        }
+    }
+
+    fn ask(&mut self, member: &Member, by: ServerId, token: u64) {
+        let at = member.now.uptime;
+        self.renewed.insert(by, at);
+        let committed = member.history.committed;
+        self.unconfirmed.push(Asked { by, token, at, committed, round: self.round + 1 });
+    }
+
+    /// Whether this server and the sound learners for which `agrees` holds are a quorum.
+    fn has_quorum(
+        &self,
+        member: &Member,
+        own: bool,
+        agrees: impl Fn(ServerId, &Learner) -> bool,
+    ) -> bool {
+        member.is_quorum(|id| match self.learners.get(&id) {
+            Some(learner) => agrees(id, learner) && member.is_sound(id),
+            None => id == member.id() && own,
+        })
+    }
+
+    /// The leader's own flush counts like any other, so commits do not wait for its disk.
+    pub fn advance_commit(&self, member: &mut Member) {
+        let own = member.history.durable;
+        let flushed = self.learners.values().map(|learner| learner.acknowledged).chain([own]);
+        let committed = flushed
+            .filter(|&zxid| zxid >= self.opening && zxid > member.history.committed)
+            .filter(|&zxid| self.has_quorum(member, own >= zxid, |_, l| l.acknowledged >= zxid))
+            .max();
+        if let Some(zxid) = committed {
+            member.history.commit(zxid);
+        }
+    }
+
+    pub fn step(&mut self, member: &mut Member) -> Result<(), Ended> {
+        // A learner that is not sound yet may become so by catching up.
+        let is_following = |id| {
+            self.learners.get(&id).is_some_and(|learner| {
+                let is_catching_up = learner.acknowledged < learner.sync_point;
+                member.status_of(id).is_some() && (member.is_sound(id) || is_catching_up)
+            })
+        };
+        if member.has_timed_out(self.elected)
+            && !member.is_quorum(|id| id == member.id() || is_following(id))
+        {
+            return Err("a quorum is no longer following");
+        }
+        if !member.is_fit_to_lead() {
+            return Err("this server is stopping, or its disk is stuck");
+        }
+        self.advance_commit(member);
+        if self.is_synced(member) {
+            self.confirm(member);
+        }
+        let is_used_up = Self::zxids_left(member) == 0;
+        if is_used_up && member.history.applied.zxid == member.history.last() {
+            return Err("the epoch has run out of zxids");
+        }
+        Ok(())
+    }
+
+    fn confirm(&mut self, member: &mut Member) {
+        if self.asked_token < Some(member.wanted_token) {
+            self.asked_token = Some(member.wanted_token);
+            self.ask(member, member.id(), member.wanted_token);
+        }
+        let (committed, applied) = (member.history.committed, member.history.applied);
+        let mut unconfirmed = std::mem::take(&mut self.unconfirmed);
+        unconfirmed.retain(|&Asked { by, token, at, committed: then, round }| {
+            // Whoever asked was following at that moment, which is all that a probe would show.
+            let confirmed =
+                self.has_quorum(member, true, |id, l| id == by || l.probed_round >= round);
+            if !confirmed || (by == member.id() && applied.zxid < then) {
+                return true;
+            }
+            if by == member.id() {
+                member.confirmation = Some(Confirmation { token, as_of: at });
+            } else {
+                member.send(by, Message::Confirmed { token, committed, applied });
+            }
+            false
+        });
+        if unconfirmed.iter().any(|asked| asked.round > self.round) {
+            self.round += 1;
+            for &id in self.learners.keys() {
+                member.send(id, Message::Probe { round: self.round });
+            }
+        }
+        self.unconfirmed = unconfirmed;
+    }
+
+    /// Proposals first, since a new one carries the commit point for free.
+    pub fn next_bulk(&mut self, member: &mut Member, to: ServerId) -> Option<Message> {
+        let learner = self.learners.get_mut(&to)?;
+        learner.next_bulk(member).or_else(|| {
+            let committed = member.history.committed;
+            (learner.told_committed < committed.min(learner.sent)).then(|| {
+                learner.told_committed = committed;
+                Message::Commit(committed)
+            })
+        })
+    }
+}

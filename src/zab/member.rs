@@ -1,0 +1,143 @@
+//! What a server has in every role: its promise, its history, and what it knows of its peers.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::history::History;
+use super::{Batch, Effect, LogOp, Message, Promise, Settings, Standing, Status};
+use crate::clock::{Now, Uptime};
+use crate::config::ServerId;
+
+/// A disk that finishes nothing for this many timeouts disqualifies its server from leading.
+const DISK_PATIENCE: u32 = 5;
+
+/// A peer with a working link.
+pub(super) struct Peer {
+    pub status: Option<Status>,
+    pub heard: Uptime,
+}
+
+/// Proof that this server had applied all that was committed at some moment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Confirmation {
+    /// Covers this token and all before it.
+    pub token: u64,
+    /// At this time or later the leader heard from this server, and still had a quorum.
+    pub as_of: Uptime,
+}
+
+pub(super) struct Member {
+    pub settings: Settings,
+    pub now: Now,
+    pub promise: Promise,
+    pub history: History,
+    pub peers: BTreeMap<ServerId, Peer>,
+    pub effects: VecDeque<Effect>,
+    /// About to shut down.
+    pub retired: bool,
+    /// An epoch that this server helped to elect, having seen that no better history exists.
+    pub vouched_epoch: Option<u32>,
+    pub wanted_token: u64,
+    pub confirmation: Option<Confirmation>,
+    issued_operations: u64,
+    durable_operations: u64,
+    /// When the disk last finished something, or was given something while idle.
+    disk_progressed: Uptime,
+    last_serial: u64,
+}
+
+impl Member {
+    pub fn new(settings: Settings, promise: Promise, history: History, now: Now) -> Self {
+        Self {
+            settings,
+            now,
+            promise,
+            history,
+            peers: BTreeMap::new(),
+            effects: VecDeque::new(),
+            retired: false,
+            vouched_epoch: None,
+            wanted_token: 0,
+            confirmation: None,
+            issued_operations: 0,
+            durable_operations: 0,
+            disk_progressed: now.uptime,
+            last_serial: 0,
+        }
+    }
+
+    pub fn id(&self) -> ServerId {
+        self.settings.id
+    }
+
+    /// A number that this process has not used before.
+    pub fn serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
+    }
+
+    pub fn has_timed_out(&self, since: Uptime) -> bool {
+        self.now.uptime.saturating_sub(since) > self.settings.timeout
+    }
+
+    /// A peer's status, unless the peer has gone silent.
+    pub fn status_of(&self, id: ServerId) -> Option<Status> {
+        self.peers.get(&id).filter(|peer| !self.has_timed_out(peer.heard))?.status
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = (ServerId, Status)> + '_ {
+        self.peers.keys().filter_map(|&id| Some((id, self.status_of(id)?)))
+    }
+
+    pub fn is_sound(&self, peer: ServerId) -> bool {
+        let status = self.peers.get(&peer).and_then(|peer| peer.status);
+        status.is_some_and(|status| status.promise.standing == Standing::Sound)
+    }
+
+    pub fn is_quorum(&self, agrees: impl Fn(ServerId) -> bool) -> bool {
+        self.settings.membership.is_quorum(agrees)
+    }
+
+    pub fn send(&mut self, to: ServerId, message: Message) {
+        self.effects.push_back(Effect::Send(to, message));
+    }
+
+    /// Returns the operation's number, for [`is_durable`](Self::is_durable).
+    pub fn log(&mut self, operation: LogOp) -> u64 {
+        if self.is_durable(self.issued_operations) {
+            self.disk_progressed = self.now.uptime;
+        }
+        self.effects.push_back(Effect::Log(operation));
+        self.issued_operations += 1;
+        self.issued_operations
+    }
+
+    pub fn append(&mut self, batch: Batch) {
+        let operation = self.log(LogOp::Append(batch.clone()));
+        self.history.append(batch, operation);
+    }
+
+    /// Binds this server at once. Others may be told that it was given only once it is durable.
+    pub fn make_promise(&mut self, promise: Promise) -> u64 {
+        assert!(promise.epoch >= self.promise.epoch, "{promise:?} would break {:?}", self.promise);
+        self.promise = promise;
+        self.log(LogOp::Promise(promise))
+    }
+
+    pub fn on_durable(&mut self, operations: u64) {
+        self.durable_operations = operations;
+        self.disk_progressed = self.now.uptime;
+        self.history.on_durable(operations);
+    }
+
+    pub fn is_durable(&self, operation: u64) -> bool {
+        operation <= self.durable_operations
+    }
+
+    pub fn is_fit_to_lead(&self) -> bool {
+        let waited = self.now.uptime.saturating_sub(self.disk_progressed);
+        let is_stuck = !self.is_durable(self.issued_operations)
+            && waited > DISK_PATIENCE * self.settings.timeout;
+        let is_replaceable = || self.is_quorum(|id| id != self.id());
+        !(self.retired || is_stuck && is_replaceable())
+    }
+}
