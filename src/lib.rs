@@ -4,6 +4,7 @@
 //! Everything else takes time and seeds as arguments, so a simulator can run whole servers.
 //! `docs/architecture.md` is the map.
 
+pub mod admin;
 pub mod clock;
 pub mod config;
 pub mod frontend;

@@ -315,8 +315,8 @@ impl Frontend {
         }
     }
 
-    pub fn has_connections(&self) -> bool {
-        !self.connections.is_empty()
+    pub fn has_sessions(&self) -> bool {
+        !self.by_session.is_empty()
     }
 }
 

@@ -87,7 +87,7 @@ impl Frontend {
             }
             let limits = &common.settings.limits;
             let is_crowded = common.totals.output_bytes >= 2 * limits.total_output_bytes;
-            let allowance = if is_crowded { limits.output_bytes } else { limits.event_bytes };
+            let allowance = if is_crowded { limits.input_bytes } else { limits.event_bytes };
             if connection.output.len() > allowance && connection.sending.is_some() {
                 self.refuse(id, "it does not keep up with its watch events");
                 continue;

@@ -67,9 +67,9 @@ pub struct ConnectionReport {
 }
 
 #[derive(Debug, Clone)]
-pub struct WatchReport<'a> {
+pub struct WatchReport {
     pub session: SessionId,
-    pub path: &'a [u8],
+    pub path: Vec<u8>,
     pub kinds: Kinds,
 }
 
@@ -79,6 +79,15 @@ pub struct Summary {
     pub connections: usize,
     pub outstanding: u64,
     pub watches: usize,
+}
+
+impl Summary {
+    pub fn add(&mut self, other: &Self) {
+        self.traffic.add(&other.traffic);
+        self.connections += other.connections;
+        self.outstanding += other.outstanding;
+        self.watches += other.watches;
+    }
 }
 
 impl Frontend {
@@ -95,10 +104,10 @@ impl Frontend {
         self.connections.values().map(Connection::report)
     }
 
-    pub fn watches(&self) -> impl Iterator<Item = WatchReport<'_>> {
+    pub fn watches(&self) -> impl Iterator<Item = WatchReport> {
         self.common.watches.iter().filter_map(|(id, path, kinds)| {
             let (attachment, _) = self.connections.get(id)?.session?;
-            Some(WatchReport { session: attachment.session, path, kinds })
+            Some(WatchReport { session: attachment.session, path: path.to_vec(), kinds })
         })
     }
 

@@ -18,6 +18,7 @@ use crate::state::{Attachment, Caller, Intent, State};
 
 /// One connection's share of a turn, which also bounds how long the read lock is held.
 const REQUESTS_PER_TURN: u32 = 1024;
+const REPLY_BYTES_PER_TURN: usize = 256 * 1024;
 /// Charged for each reply that the replica will make, beyond any data in it.
 const REPLY_BYTES: usize = 128;
 
@@ -62,7 +63,8 @@ impl Common {
 impl Pass<'_> {
     fn run(&mut self, input: &mut Input) -> Halt {
         let limit = self.common.settings.max_request_bytes;
-        while self.taken < REQUESTS_PER_TURN {
+        let output_limit = self.connection.output.len() + REPLY_BYTES_PER_TURN;
+        while self.taken < REQUESTS_PER_TURN && self.connection.output.len() < output_limit {
             let frame = match split_frame(&input.buffer[input.handled..], limit) {
                 Ok(Some(frame)) => frame,
                 Ok(None) => return Halt::ForInput,

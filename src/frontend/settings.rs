@@ -59,7 +59,7 @@ impl Default for Limits {
         Self {
             small_bytes: 16 << 10,
             input_bytes: 64 << 10,
-            output_bytes: 256 << 10,
+            output_bytes: 8 << 20,
             in_flight_bytes: 4 << 20,
             event_bytes: 64 << 20,
             watch_bytes: 1 << 30,

@@ -48,6 +48,12 @@ impl Submission {
         std::mem::replace(self, Self { items, for_leader, ..Self::default() })
     }
 
+    /// Adds an intent whose answer no connection waits for.
+    pub fn push_unasked(&mut self, intent: &Intent<'_>) {
+        self.push(SocketId::default(), Route::Leader, intent, 0);
+        self.items.last_mut().expect("it was just added").charge = 0;
+    }
+
     /// Returns the charge: the intent's length plus `reply_bytes`.
     #[inline]
     pub fn push(

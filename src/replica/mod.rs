@@ -14,6 +14,7 @@ pub mod storage;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+pub use proposer::BatchSizes;
 pub use settings::Settings;
 pub use snapshotter::SnapshotPolicy;
 
@@ -208,8 +209,9 @@ impl Replica {
         self.service.is_serving()
     }
 
-    pub fn has_unanswered_requests(&self) -> bool {
-        !self.outbox.is_empty()
+    /// On a leader: since when it has led, and what it has proposed.
+    pub fn leadership(&self) -> Option<(Uptime, Option<BatchSizes>)> {
+        self.proposer.as_ref().map(|proposer| (proposer.since, proposer.sizes))
     }
 
     pub fn zab(&self) -> &Zab {

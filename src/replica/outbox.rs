@@ -40,10 +40,6 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
-    }
-
     pub fn push(&mut self, zab: &mut Zab, port: usize, submission: Submission) {
         if submission.items.is_empty() {
             return;

@@ -11,9 +11,19 @@ use crate::proto::{Malformed, Reader, Zxid};
 use crate::state::{Intent, Planned, Planner, Stamp, State};
 use crate::zab::{BatchBuilder, Zab};
 
+/// The lengths of the batches that a leader has proposed.
+#[derive(Debug, Clone, Copy)]
+pub struct BatchSizes {
+    pub last: usize,
+    pub min: usize,
+    pub max: usize,
+}
+
 /// Lives for one spell as leader.
 pub(super) struct Proposer {
     pub spell: u64,
+    pub since: Uptime,
+    pub sizes: Option<BatchSizes>,
     planner: Planner,
     /// Servers whose next request is a close in parts, and the part that it waits for.
     stalled: BTreeMap<ServerId, Zxid>,
@@ -27,6 +37,8 @@ impl Proposer {
     pub fn new(spell: u64, settings: &Settings, now: Now) -> Self {
         Self {
             spell,
+            since: now.uptime,
+            sizes: None,
             planner: Planner::new(settings.rules.clone()),
             stalled: BTreeMap::new(),
             chores: VecDeque::new(),
@@ -70,7 +82,13 @@ impl Proposer {
         if had_chores {
             self.last_chore = batch.last();
         }
-        zab.propose(batch);
+        if !batch.is_empty() {
+            let last = batch.len_bytes();
+            let (min, max) =
+                self.sizes.map_or((last, last), |s| (s.min.min(last), s.max.max(last)));
+            self.sizes = Some(BatchSizes { last, min, max });
+            zab.propose(batch);
+        }
         Ok(has_more)
     }
 

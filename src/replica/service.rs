@@ -7,7 +7,7 @@
 use super::Settings;
 use super::applier::Mail;
 use crate::clock::Uptime;
-use crate::message::{Notice, Route, SocketId, Submission};
+use crate::message::{Notice, Submission};
 use crate::proto::SessionId;
 use crate::state::{Attachment, Intent, State};
 use crate::tree::IdMap;
@@ -102,7 +102,7 @@ impl Service {
             }
             if now >= *deadline {
                 tracing::info!("session {id} expires after {:?} of silence", session.timeout());
-                expiries.push(SocketId::default(), Route::Leader, &Intent::Expire(*attachment), 0);
+                expiries.push_unasked(&Intent::Expire(*attachment));
             }
             now < *deadline
         });

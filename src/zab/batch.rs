@@ -91,6 +91,10 @@ impl BatchBuilder {
         self.count.checked_sub(1).map_or(self.previous, |more| Zxid(self.first.0 + u64::from(more)))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
     pub fn len_bytes(&self) -> usize {
         self.bytes.len()
     }

@@ -83,6 +83,10 @@ impl Leader {
         self.renewed.get(&server).copied().unwrap_or(self.elected)
     }
 
+    pub fn pending_confirmations(&self) -> usize {
+        self.unconfirmed.len()
+    }
+
     pub fn on_status(
         &mut self,
         member: &Member,

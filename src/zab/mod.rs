@@ -402,6 +402,11 @@ impl Zab {
         leader.into_iter().flat_map(|leader| &leader.learners)
     }
 
+    /// On a leader, the syncs and lease renewals that wait for a quorum.
+    pub fn pending_confirmations(&self) -> usize {
+        if let Role::Leading(leader) = &self.role { leader.pending_confirmations() } else { 0 }
+    }
+
     pub fn progress(&self) -> impl Iterator<Item = Progress> + '_ {
         self.learners().map(|(&id, learner)| Progress {
             id,

@@ -1,0 +1,63 @@
+//! The measurements of `mntr`, under ZooKeeper's names.
+
+use super::{Mode, Resources, Status, VERSION};
+use crate::config::Membership;
+
+pub(super) fn measurements(
+    status: &Status,
+    resources: Resources,
+    membership: &Membership,
+) -> Vec<(&'static str, String)> {
+    let mut all = Vec::new();
+    macro_rules! add {
+        ($($key:literal: $value:expr,)*) => { all.extend([$(($key, $value.to_string())),*]) };
+    }
+    let (min_latency, avg_latency, max_latency) = status.latency();
+    add! {
+        "version": VERSION,
+        "server_state": status.mode,
+        "avg_latency": avg_latency,
+        "max_latency": max_latency,
+        "min_latency": min_latency,
+        "packets_received": status.clients.traffic.received,
+        "packets_sent": status.clients.traffic.sent,
+        "num_alive_connections": status.clients.connections,
+        "outstanding_requests": status.clients.outstanding,
+        "znode_count": status.node_count,
+        "watch_count": status.clients.watches,
+        "ephemerals_count": status.ephemeral_count,
+        "approximate_data_size": status.payload_bytes,
+        "open_file_descriptor_count": resources.open_files,
+        "max_file_descriptor_count": resources.max_open_files,
+        "uptime": status.uptime.as_millis(),
+        "global_sessions": status.session_count,
+        "local_sessions": 0,
+    }
+    let activity = match status.mode {
+        Mode::Standalone => return all,
+        Mode::Leader => "leading",
+        Mode::Follower => "following",
+        Mode::Observer => "observing",
+    };
+    add! {
+        "peer_state": format!("{activity} - broadcast"),
+        "quorum_size": membership.voters().count(),
+    }
+    if status.mode == Mode::Leader {
+        let synced = || status.learners.iter().filter(|learner| learner.is_synced);
+        let followers = synced().filter(|learner| membership.is_voter(learner.id)).count();
+        let [last_size, min_size, max_size] = status.proposal_sizes();
+        add! {
+            "learners": status.learners.len(),
+            "synced_followers": followers,
+            "synced_non_voting_followers": 0,
+            "synced_observers": synced().count() - followers,
+            "pending_syncs": status.pending_confirmations,
+            "leader_uptime": status.leading_for.as_millis(),
+            "last_proposal_size": last_size,
+            "min_proposal_size": min_size,
+            "max_proposal_size": max_size,
+        }
+    }
+    all
+}

@@ -1,0 +1,60 @@
+//! Why a server does not start or does not go on, and its exit status.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::driver::OpenError;
+use crate::config::{ConfigError, Endpoint};
+use crate::replica::Stop;
+use crate::replica::storage::StorageError;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(
+        "quorum.secretFile {path:?}: {problem}; make one with `head -c 32 /dev/urandom | base64`, and copy it to every server"
+    )]
+    Secret { path: PathBuf, problem: String },
+    #[error("{0:?} is in use by another server; stop that one, or give this one its own dataDir")]
+    Locked(PathBuf),
+    #[error(
+        "{0:?} holds ZooKeeper's data, which this release cannot import; it is untouched. To \
+         start empty, set another dataDir and dataLogDir"
+    )]
+    ZooKeeperData(PathBuf),
+    #[error("{0}; nothing was discarded. Restore the data directories from a backup")]
+    Damage(StorageError),
+    #[error(transparent)]
+    Recovery(StorageError),
+    #[error("{0}; stopping, since what was written may not be on the disk")]
+    Storage(StorageError),
+    #[error("cannot listen for clients on {0}: {1}; free the port, or change clientPort")]
+    ClientPort(Endpoint, io::Error),
+    #[error(
+        "cannot listen for peers on {0}: {1}; free the port, or change this server's server.N line"
+    )]
+    PeerPort(Endpoint, io::Error),
+    #[error(transparent)]
+    Driver(#[from] OpenError),
+    #[error("the operating system refused a resource: {0}")]
+    Resources(#[from] io::Error),
+    #[error(transparent)]
+    Replica(#[from] Stop),
+}
+
+impl Failure {
+    /// ZooKeeper's statuses, which supervisors may tell apart.
+    pub fn exit_status(&self) -> u8 {
+        match self {
+            Self::Config(_) | Self::Secret { .. } => 2,
+            Self::Locked(_) | Self::ZooKeeperData(_) | Self::Damage(_) | Self::Recovery(_) => 3,
+            Self::PeerPort(..) => 14,
+            _ => 1,
+        }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Recovery(error) | Self::Storage(error) if error.is_disk_full())
+    }
+}

@@ -1,0 +1,257 @@
+//! Starts a server's threads, waits for a signal or a failure, and stops them.
+
+use std::net::TcpListener;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::cli::read_small_file;
+use super::clients::{ConnectionLimits, accept_clients};
+use super::data_dirs::DataDirs;
+use super::doorbell::Doorbell;
+use super::driver::AnyDriver;
+use super::event_loop::{Core, ReplicaHost};
+use super::failure::Failure;
+use super::inspect::Inspector;
+use super::mailbox::{Letter, Mailbox};
+use super::peers::{Dialers, listen_for_peers};
+use super::workers::{LogHandle, start_files, start_log};
+use super::{Clock, net, random, spawn};
+use crate::admin::Host;
+use crate::config::Config;
+use crate::frontend::Frontend;
+use crate::message::Exchange;
+use crate::replica::storage::Opened;
+use crate::replica::{Replica, Start};
+
+/// More loops than this gain nothing by default: one replica feeds them all.
+const MOST_DEFAULT_LOOPS: usize = 16;
+/// With this many loops, the replica's takes no clients.
+const LOOPS_FOR_A_DEDICATED_REPLICA: usize = 4;
+/// Descriptors kept from clients: for files and peers, and for each loop's closing sockets.
+const RESERVED_DESCRIPTORS: u64 = 128;
+const RESERVED_DESCRIPTORS_PER_LOOP: u64 = 260;
+const SHORTEST_SECRET_BYTES: usize = 16;
+/// How long a stop waits for the answers to requests that it has already taken.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
+const ROOM_RETRY: Duration = Duration::from_millis(500);
+
+/// Any thread's way to end the server.
+#[derive(Clone)]
+pub(super) struct Ending(flume::Sender<Result<(), Failure>>);
+
+impl Ending {
+    pub fn fail(&self, failure: Failure) {
+        self.0.send(Err(failure)).ok();
+    }
+}
+
+/// The threads that a clean stop waits for.
+struct Running {
+    inspector: Arc<Inspector>,
+    loops: Vec<JoinHandle<()>>,
+    log: (LogHandle, JoinHandle<()>),
+}
+
+pub(super) fn run(config: Config) -> Result<(), Failure> {
+    let (sender, endings) = flume::unbounded();
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let ending = Ending(sender.clone());
+    spawn("zabra-signals", move || signals.forever().try_for_each(|_| sender.send(Ok(())).ok()))?;
+
+    let secret = read_secret(&config)?;
+    let directories = DataDirs::lock(&config)?;
+    if !directories.has_room() {
+        tracing::error!(
+            "the disk of {:?} or {:?} is full; waiting for room",
+            config.data_dir,
+            config.data_log_dir
+        );
+    }
+    while !directories.has_room() {
+        if let Ok(result) = endings.recv_timeout(ROOM_RETRY) {
+            return result;
+        }
+    }
+    let listen =
+        |at| net::listen(at, config.listen_backlog).map_err(|e| Failure::ClientPort(at.clone(), e));
+    let listener = config.client_address.as_ref().map(listen).transpose()?;
+    let began = Instant::now();
+    let opened = directories.recover(&config)?;
+    let (nodes, zxid) = (opened.state.tree().node_count(), opened.state.zxid());
+    tracing::info!("recovered {nodes} nodes, up to {zxid}, in {:.0?}", began.elapsed());
+
+    let running = start(Arc::new(config), opened, secret, listener, &ending)?;
+    endings.recv().expect("this thread holds a sender")?;
+    tracing::info!("stopping");
+    running.stop();
+    endings.try_iter().collect()
+}
+
+fn read_secret(config: &Config) -> Result<Vec<u8>, Failure> {
+    let Some(path) = &config.quorum_secret_file else { return Ok(Vec::new()) };
+    let failure = |problem| Failure::Secret { path: path.clone(), problem };
+    let bytes = read_small_file(path).map_err(|error| failure(error.to_string()))?;
+    let secret = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+    if secret.len() < SHORTEST_SECRET_BYTES {
+        return Err(failure(format!("it is shorter than {SHORTEST_SECRET_BYTES} bytes")));
+    }
+    Ok(secret.to_vec())
+}
+
+fn start(
+    config: Arc<Config>,
+    opened: Opened<zabra_wal::OsDisk>,
+    secret: Vec<u8>,
+    listener: Option<TcpListener>,
+    ending: &Ending,
+) -> Result<Running, Failure> {
+    let Opened { state, recovered, replayed_bytes, log_writer, file_worker } = opened;
+    let clock = Clock(Instant::now());
+    // One processor is left for the log thread and the kernel's share of the work.
+    let processors = thread::available_parallelism().map_or(1, NonZero::get);
+    let threads = config.threads.unwrap_or((processors - 1).clamp(1, MOST_DEFAULT_LOOPS));
+    let limits = connection_limits(&config, threads);
+    let exchange = Arc::new(Exchange::new(state, threads));
+    let (senders, inboxes): (Vec<_>, Vec<_>) = (0..threads).map(|_| flume::unbounded()).unzip();
+    let mailbox = |letters| Ok(Mailbox { letters, doorbell: Arc::new(Doorbell::new()?) });
+    let mailboxes = senders.into_iter().map(mailbox).collect::<Result<Vec<_>, Failure>>()?;
+
+    listen_for_peers(&config, &mailboxes[0])?;
+    let log = start_log(log_writer, mailboxes[0].clone(), ending.clone())?;
+    let start =
+        Start { settings: (&*config).into(), recovered, replayed_bytes, secret, seed: random() };
+    let mut host = Some(ReplicaHost {
+        replica: Replica::new(start, exchange.clone(), clock.now()),
+        log: log.0.clone(),
+        flushed: 0,
+        files: start_files(file_worker, mailboxes[0].clone())?,
+        dialers: Dialers::start(&config, &mailboxes[0])?,
+    });
+
+    let (commands, asked) = flume::unbounded();
+    let (mut loops, mut driver) = (Vec::new(), "");
+    for (index, letters) in inboxes.into_iter().enumerate() {
+        let core = Core {
+            index,
+            clock,
+            busy_poll: config.busy_poll,
+            exchange: exchange.clone(),
+            mailboxes: mailboxes.clone(),
+            letters,
+            commands: commands.clone(),
+            frontend: Frontend::new(
+                (&*config).into(),
+                exchange.clone(),
+                index,
+                random(),
+                clock.now(),
+            ),
+            host: host.take(),
+            permits: Default::default(),
+        };
+        let thread;
+        (thread, driver) = start_loop(core, &config, ending.clone())?;
+        loops.push(thread);
+    }
+
+    let address = listener.as_ref().map(TcpListener::local_addr).transpose()?;
+    let clients =
+        address.map_or("no client port".into(), |address| format!("clients on {address}"));
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(
+        "Zabra {version}, server {}: {clients}, {threads} event loops on {driver}",
+        config.id
+    );
+    if let Some(listener) = listener {
+        let serving = mailboxes[usize::from(threads >= LOOPS_FOR_A_DEDICATED_REPLICA)..].to_vec();
+        spawn("zabra-accept", move || accept_clients(&listener, limits, &serving))?;
+    }
+    let system = rustix::system::uname();
+    let host = Host {
+        name: system.nodename().to_string_lossy().into(),
+        os_version: system.release().to_string_lossy().into(),
+        working_directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into(),
+        client_port: address.map(|address| address.port()),
+        driver,
+        threads,
+    };
+    let inspector = Arc::new(Inspector { config, clock, exchange, loops: mailboxes });
+    let answering = inspector.clone();
+    spawn("zabra-words", move || answering.answer_words(host, asked))?;
+    Ok(Running { inspector, loops, log })
+}
+
+/// Returns once the loop has its driver, with the driver's name.
+fn start_loop(
+    mut core: Core,
+    config: &Config,
+    ending: Ending,
+) -> Result<(JoinHandle<()>, &'static str), Failure> {
+    let (report, opened) = flume::bounded(1);
+    let (choice, pin) = (config.driver, config.pin_threads);
+    let thread = spawn(format!("zabra-loop-{}", core.index), move || {
+        if pin && let Err(error) = pin_to_processor(core.index) {
+            tracing::warn!("cannot pin an event loop: {error}");
+        }
+        let mut driver = match AnyDriver::open(choice, core.mailboxes[core.index].doorbell.clone())
+        {
+            Ok(driver) => driver,
+            Err(error) => return drop(report.send(Err(error))),
+        };
+        if let Some(reason) = driver.fallback_reason().filter(|_| core.index == 0) {
+            tracing::info!("io_uring is not available: {reason}");
+        }
+        report.send(Ok(driver.name())).ok();
+        if let Err(failure) = core.run(&mut driver) {
+            ending.fail(failure);
+        }
+    })?;
+    Ok((thread, opened.recv().expect("the loop reports")?))
+}
+
+fn pin_to_processor(index: usize) -> rustix::io::Result<()> {
+    let allowed = sched_getaffinity(None)?;
+    let processors: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
+    let mut own = CpuSet::new();
+    own.set(processors[index % processors.len()]);
+    sched_setaffinity(None, &own)
+}
+
+/// Raises the limit on open files as far as is allowed, as the JVM does.
+fn connection_limits(config: &Config, threads: usize) -> ConnectionLimits {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let reserved = RESERVED_DESCRIPTORS + RESERVED_DESCRIPTORS_PER_LOOP * threads as u64;
+    ConnectionLimits {
+        per_address: config.max_connections_per_address,
+        total: config.max_connections,
+        by_descriptors: descriptors - reserved.min(descriptors / 2),
+    }
+}
+
+impl Running {
+    /// Answers the requests that were taken, makes way for another leader, and seals the log.
+    fn stop(self) {
+        let Self { inspector, loops, log: (log, log_thread) } = self;
+        inspector.ask_each(Frontend::stop).for_each(drop);
+        let deadline = Instant::now() + DRAIN_TIME;
+        while Instant::now() < deadline && inspector.ask_each(|f| f.has_sessions()).any(|has| has) {
+            thread::sleep(Duration::from_millis(1));
+        }
+        inspector.loops[0].ask(|_, replica| replica.map(Replica::retire));
+        inspector.loops.iter().for_each(|mailbox| mailbox.post(Letter::Exit));
+        for thread in loops {
+            thread.join().ok();
+        }
+        log.close();
+        log_thread.join().ok();
+    }
+}
