@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(value_enum, default_value = "set")]
     workload: Workload,
 
-    /// Servers to spread the connections over
+    /// Servers to spread the connections over [default: a throw-away local ensemble of three]
     #[arg(short, long = "server", value_name = "HOST:PORT,...", value_delimiter = ',')]
     pub servers: Vec<Server>,
 
@@ -125,6 +125,11 @@ impl Args {
         ] {
             ensure!(applies || !given, "{option} has no meaning for this workload; leave it out");
         }
+
+        ensure!(
+            workload != Failover || !self.servers.is_empty(),
+            "failover watches an ensemble that you break yourself; name a survivor with --server"
+        );
 
         let (connections, depth, keys) = match workload {
             Set | Get => (32, 64, 10_000),

@@ -2,12 +2,14 @@
 
 mod args;
 mod client;
+mod ensemble;
 mod interrupt;
 mod meter;
 mod report;
 mod tree;
 mod workload;
 
+use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -17,8 +19,17 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use args::Args;
 use client::Target;
+use ensemble::Ensemble;
+use tree::Tree;
+
+/// The throw-away servers run in this binary, and must allocate as `zabra` does.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    if env::args_os().nth(1).is_some_and(|first| first == ensemble::SERVE) {
+        return ensemble::serve(env::args_os().take(1).chain(env::args_os().skip(2)));
+    }
     match bench(&Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -35,9 +46,18 @@ fn bench(args: &Args) -> Result<()> {
     // If this is refused, the connection that runs out of descriptors says so.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-    anyhow::ensure!(!args.servers.is_empty(), "name a server with --server HOST:PORT");
-    let target = Target { servers: args.servers.clone(), patience: args.timeout };
-    let report = workload::run(&plan, &target, args.keep)?;
+    let tree = Tree::new(&plan);
+    let run = |servers, clean_up| {
+        workload::run(&plan, &Target { servers, patience: args.timeout }, &tree, clean_up)
+    };
+    let report = if args.servers.is_empty() {
+        let mut ensemble = Ensemble::start().context("cannot start a local ensemble")?;
+        let outcome = run(ensemble.servers()?, false);
+        ensemble.check_alive().and(outcome)?
+    } else {
+        run(args.servers.clone(), !args.keep)?
+    };
+    let report = if args.keep { report.keeping(tree.root) } else { report };
     let text = if args.json { serde_json::to_string(&report)? } else { report.to_string() };
     writeln!(io::stdout(), "{text}").context("cannot print the report")
 }

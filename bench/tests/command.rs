@@ -60,3 +60,22 @@ fn a_silent_server_is_given_up_on() {
         .encode(&mut grant);
     assert_fails(&format!("--server {} --timeout 0.2", server_saying(grant)), "no reply for 200ms");
 }
+
+#[test]
+fn every_workload_passes_on_a_throw_away_ensemble() {
+    for (arguments, at_least) in [
+        ("set --keys 50 --count 1000 --threads 3", 1000),
+        ("get --keys 50 --count 200 --rate 2000", 200),
+        ("mix --keys 50 --count 2000 --connections 3", 2000),
+        ("fill --count 100 --value-size 100000", 100),
+        ("watch --connections 70 --warm-up 0 --duration 0.5", 1),
+        ("lock --warm-up 0 --duration 1", 1),
+    ] {
+        let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let output = bench(arguments).arg("--json").env("TMPDIR", scratch.path()).output().unwrap();
+        assert!(output.status.success(), "{arguments}: {output:?}");
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(report["operations"].as_u64() >= Some(at_least), "{arguments}: {report}");
+        assert_eq!(scratch.path().read_dir().unwrap().count(), 0, "{arguments} left files");
+    }
+}

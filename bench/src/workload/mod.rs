@@ -14,12 +14,11 @@ use crate::interrupt;
 use crate::report::Report;
 use crate::tree::Tree;
 
-pub fn run(plan: &Plan, target: &Target, keep: bool) -> Result<Report> {
-    let tree = Tree::new(plan);
+pub fn run(plan: &Plan, target: &Target, tree: &Tree, clean_up: bool) -> Result<Report> {
     tree.plant(target)?;
-    let outcome = tree.populate(target).and_then(|()| measure(plan, target, &tree));
-    if keep {
-        return outcome.map(|report| report.keeping(tree.root));
+    let outcome = tree.populate(target).and_then(|()| measure(plan, target, tree));
+    if !clean_up {
+        return outcome;
     }
     let left_behind = || format!("{} is left behind; remove it with `deleteall`", tree.root);
     match (outcome, tree.remove(target)) {
