@@ -10,4 +10,4 @@ pub use words::Words;
 /// Clients take the leading digits for the ZooKeeper release whose behaviour they can expect, and
 /// tools parse the rest in this shape. The date is that of the release.
 pub const VERSION: &str =
-    concat!("3.9.5-zabra-", env!("CARGO_PKG_VERSION"), ", built on 2027-01-02 00:00 UTC");
+    concat!("3.9.4-zabra-", env!("CARGO_PKG_VERSION"), ", built on 2027-01-02 00:00 UTC");

@@ -11,7 +11,7 @@ use super::watches::Kinds;
 use super::{Common, Halt};
 use crate::message::{Route, SocketId};
 use crate::proto::{
-    ErrorCode, EventType, Malformed, PING_XID, Put, Read, Reader, Request, RequestHeader,
+    ErrorCode, EventType, Malformed, OpCode, PING_XID, Put, Read, Reader, Request, RequestHeader,
     SetWatches, WatchEvent, WatchRequest, Write, Zxid, put_error_reply, put_reply, split_frame,
 };
 use crate::state::{Attachment, Caller, Intent, State};
@@ -102,6 +102,10 @@ impl Pass<'_> {
                     self.submit(Route::Local, frame, reply)
                 }
                 _ if self.connection.outstanding > 0 => Err(Halt::ForReplica),
+                // Requests behind it would run without the identity that they rely on.
+                Err(Malformed) if matches!(header.opcode, Some(OpCode::Auth | OpCode::Sasl)) => {
+                    Err(Halt::Refused("its authentication request is malformed".into()))
+                }
                 request => {
                     self.answer_other(header.xid, request);
                     Ok(())

@@ -1,7 +1,7 @@
 //! What a client sends after the handshake.
 //!
 //! A null path in a write is kept, because ZooKeeper refuses it only after other checks and
-//! spends a zxid on it. In any other request it is simply malformed.
+//! spends a zxid on it. In a read it is simply malformed.
 
 use super::{Acl, CreateMode, Decode, List, Malformed, MultiHeader, OpCode, Put, Reader, Zxid};
 
@@ -78,17 +78,22 @@ impl<'a> Request<'a> {
             }),
             Op::Multi => Self::Write(Write::Multi(body.rest())),
             Op::DeleteContainer => Self::Write(Write::DeleteContainer { path: body.read()? }),
-            Op::Reconfig => Self::Write(Write::Reconfig),
+            Op::Reconfig => Self::Write(Write::Reconfig {
+                joining: body.read()?,
+                leaving: body.read()?,
+                members: body.read()?,
+                from_version: body.read()?,
+            }),
             Op::CloseSession => Self::Write(Write::CloseSession),
 
             Op::AddWatch => {
-                Self::Watch(WatchRequest::Add { path: body.read()?, mode: body.read()? })
+                Self::Watch(WatchRequest::Add { path: watched_path(body)?, mode: body.read()? })
             }
             Op::CheckWatches => {
-                Self::Watch(WatchRequest::Check { path: body.read()?, kind: body.read()? })
+                Self::Watch(WatchRequest::Check { path: watched_path(body)?, kind: body.read()? })
             }
             Op::RemoveWatches => {
-                Self::Watch(WatchRequest::Remove { path: body.read()?, kind: body.read()? })
+                Self::Watch(WatchRequest::Remove { path: watched_path(body)?, kind: body.read()? })
             }
             Op::SetWatches | Op::SetWatches2 => {
                 Self::Watch(WatchRequest::Restore(SetWatches::decode(opcode, body)?))
@@ -156,7 +161,12 @@ pub enum Write<'a> {
     DeleteContainer {
         path: Option<&'a [u8]>,
     },
-    Reconfig,
+    Reconfig {
+        joining: Option<&'a [u8]>,
+        leaving: Option<&'a [u8]>,
+        members: Option<&'a [u8]>,
+        from_version: i64,
+    },
     CloseSession,
 }
 
@@ -202,6 +212,16 @@ impl<'a> Step<'a> {
             }
             _ => return Err(Malformed),
         })
+    }
+
+    #[inline]
+    pub fn path(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Create(create) => create.path,
+            Self::Delete { path, .. } | Self::SetData { path, .. } | Self::Check { path, .. } => {
+                path
+            }
+        }
     }
 
     pub fn opcode(&self) -> OpCode {
@@ -284,6 +304,7 @@ impl<'a> MultiStep<'a> {
             OpCode::GetData => Self::GetData { path: reader.read::<NodeRead>()?.path },
             OpCode::GetChildren => Self::GetChildren { path: reader.read::<NodeRead>()?.path },
             opcode => Self::Write(match Step::decode(opcode, reader)? {
+                step if step.path().is_none() => return Err(Malformed),
                 Step::Create(create) => Step::Create(create.inside_multi()?),
                 step => step,
             }),
@@ -315,6 +336,11 @@ pub enum WatchRequest<'a> {
     Check { path: &'a [u8], kind: i32 },
     Remove { path: &'a [u8], kind: i32 },
     Restore(SetWatches<'a>),
+}
+
+/// ZooKeeper accepts a watch on null. Like the empty path, it never fires.
+fn watched_path<'a>(body: &mut Reader<'a>) -> Result<&'a [u8], Malformed> {
+    Ok(body.read::<Option<_>>()?.unwrap_or_default())
 }
 
 /// The watches that a client brings along when it reconnects.

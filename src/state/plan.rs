@@ -10,7 +10,7 @@ use super::{Attachment, Identities, Intent, Session, Stamp, State, Txn, TxnBody,
 use crate::config::{Config, ServerId};
 use crate::proto::{
     ErrorCode, List, Malformed, Multi, MultiStep, OpCode, Password, Put, Reader, Request,
-    RequestHeader, SessionId, Step, Write,
+    RequestHeader, SessionId, Write,
 };
 use crate::tree::{Lifetime, Node};
 
@@ -100,7 +100,7 @@ impl Planner {
                 plan.attach(session, timeout_ms, password);
             }
             Intent::Reap { path } => {
-                let result = plan.steps.reap(Some(path)).map(TxnBody::Change);
+                let result = plan.steps.reap(None, Some(path)).map(TxnBody::Change);
                 plan.finish(OpCode::DeleteContainer, Some(path), result);
             }
         }
@@ -142,7 +142,7 @@ impl Plan<'_> {
             (_, Some(error)) => self.finish(opcode, None, Err(error)),
             (Write::Step(step), None) => {
                 let result = self.steps.step(session, identities, step, scratch);
-                self.finish(opcode, step_path(&step), result.map(TxnBody::Change));
+                self.finish(opcode, step.path(), result.map(TxnBody::Change));
             }
             (Write::SetAcl { path, acl, version }, None) => {
                 let result = self.steps.set_acl(identities, path, acl, version, scratch);
@@ -156,10 +156,12 @@ impl Plan<'_> {
                 self.finish(opcode, None, result);
             }
             (Write::DeleteContainer { path }, None) => {
-                let result = self.steps.reap(path);
+                let result = self.steps.reap(Some(identities), path);
                 self.finish(opcode, path, result.map(TxnBody::Change));
             }
-            (Write::Reconfig, None) => self.finish(opcode, None, Err(ErrorCode::ReconfigDisabled)),
+            (Write::Reconfig { .. }, None) => {
+                self.finish(opcode, None, Err(ErrorCode::ReconfigDisabled))
+            }
         }
         Ok(Planned::Whole)
     }
@@ -286,12 +288,5 @@ impl Plan<'_> {
     #[inline]
     fn emit(&mut self, body: TxnBody<'_>) {
         Txn { header: self.header, body }.encode(self.out);
-    }
-}
-
-fn step_path<'a>(step: &Step<'a>) -> Option<&'a [u8]> {
-    match *step {
-        Step::Create(create) => create.path,
-        Step::Delete { path, .. } | Step::SetData { path, .. } | Step::Check { path, .. } => path,
     }
 }

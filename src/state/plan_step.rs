@@ -155,14 +155,22 @@ impl StepPlanner<'_> {
         Ok(Change::SetAcl { path: key.path, acl, aversion })
     }
 
-    /// Deletes a container or TTL node whose time has come. No ACL applies, so unlike in
-    /// ZooKeeper, no other node can be deleted this way.
-    pub fn reap<'a>(&mut self, path: Option<&'a [u8]>) -> Result<Change<'a>, ErrorCode> {
+    /// Deletes a container or TTL node whose time has come or, for a client, any node that is not
+    /// ephemeral. ZooKeeper checks no ACL for a client here, which lets anyone delete anything.
+    pub fn reap<'a>(
+        &mut self,
+        client: Option<Identities<'_>>,
+        path: Option<&'a [u8]>,
+    ) -> Result<Change<'a>, ErrorCode> {
         let removal = self.removal(path)?;
         let node = self.node(removal.key)?;
         require_empty(&node)?;
-        if !self.rules.is_due(&node, self.unix_ms) {
-            return Err(ErrorCode::BadVersion);
+        match client {
+            None if self.rules.is_due(&node, self.unix_ms) => {}
+            Some(identities) if !matches!(node.lifetime, Lifetime::Ephemeral(_)) => {
+                identities.require(Perms::DELETE, &removal.parent.acl)?;
+            }
+            _ => return Err(ErrorCode::BadVersion),
         }
         Ok(self.remove(removal))
     }

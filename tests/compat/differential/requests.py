@@ -8,6 +8,7 @@ from .wire import Long, Op, Request, Zxid
 
 OPEN = [(31, "world", "anyone")]
 MAX_TTL = 2**40 - 1
+CREATES = (Op.CREATE, Op.CREATE2, Op.CREATE_CONTAINER, Op.CREATE_TTL)
 SPECIAL_CREATES = {4: Op.CREATE_CONTAINER, 5: Op.CREATE_TTL, 6: Op.CREATE_TTL}
 NAMES = ("a", "b", "ab", "é")
 ODD_PATHS = (
@@ -47,6 +48,7 @@ class Requests:
         # After a setACL, and after some malformed writes, ZooKeeper's pending state disagrees with
         # its tree until they commit, so what follows them in a burst depends on timing.
         self.pipelined = False
+        self.is_super = False
 
     def any(self):
         request = self._weighted(
@@ -71,7 +73,7 @@ class Requests:
         ttl = self._pick(3_600_000, 3_600_000, MAX_TTL, MAX_TTL + 1, 0, -1)
         if self._spoil(0.1):
             flags = self._pick(*range(-1, 8), 2**31 - 1)
-            op = self._pick(Op.CREATE, Op.CREATE2, Op.CREATE_CONTAINER, Op.CREATE_TTL)
+            op = self._pick(*CREATES)
             if op == Op.CREATE_TTL and flags not in (5, 6):
                 # With a negative ttl ZooKeeper would log this, and then die of applying it.
                 ttl = max(ttl, 0)
@@ -93,7 +95,9 @@ class Requests:
 
     def read(self):
         if self._chance(0.2):
-            return Request(self._pick(Op.GET_ACL, Op.GET_ALL_CHILDREN_NUMBER), (self.path(),))
+            path = self.path()
+            op = Op.GET_ACL if path == "" else self._pick(Op.GET_ACL, Op.GET_ALL_CHILDREN_NUMBER)
+            return Request(op, (path,))
         return self._watching(Op.EXISTS, Op.GET_DATA, Op.GET_CHILDREN, Op.GET_CHILDREN2)
 
     def multi(self):
@@ -112,19 +116,21 @@ class Requests:
     def set_watches(self):
         op, lists = self._pick((Op.SET_WATCHES, 3), (Op.SET_WATCHES2, 5))
         since = Zxid(max(0, self.last_zxid - self._pick(0, 1, 5, 50, 500)))
-        paths = [[self.path() for _ in range(self._pick(0, 1, 1, 3))] for _ in range(lists)]
+        paths = [[self._echoed_path() or "" for _ in range(self._pick(0, 1, 1, 3))] for _ in range(lists)]
         if self._chance(0.05):
-            paths[self._random.randrange(lists)] = None
+            paths[0] = self._pick(None, [None])
         return Request(op, (since, *paths))
 
     def rare(self):
         return self._pick(
             Request(Op.PING),
             Request(Op.WHO_AM_I),
-            Request(Op.SYNC, (self.path(),)),
+            Request(Op.SYNC, (self._echoed_path(),)),
             Request(Op.GET_EPHEMERALS, (self._pick("/", "/a", "/a/", "", " ", None, self.path()),)),
             Request(Op.RECONFIG, (None, "3", None, Long(-1))),
-            Request(Op.DELETE_CONTAINER, (self._ordinary_path(existing=0.9),)),
+            Request(Op.DELETE_CONTAINER, (self._ordinary_path(existing=0.9),))
+            if self.is_super
+            else Request(Op.PING),
         )
 
     def path(self, existing=0.8):
@@ -142,6 +148,8 @@ class Requests:
         if self._chance(0.06):
             return None if self._spoil(0.5) else []
         entries = [self._acl_entry() for _ in range(self._pick(1, 1, 2, 3))]
+        if with_null := [entry for entry in entries if None in entry]:
+            return with_null[:1]
         return entries + entries[:1] if self._chance(0.2) else entries
 
     def _acl_entry(self):
@@ -152,6 +160,10 @@ class Requests:
             (0.5 * self._spoil(1), NULL_IDS),
         )
         return self._pick(31, 31, 1, 30, 15, self._random.randrange(64), -1), *self._pick(*ids)
+
+    def _echoed_path(self):
+        path = self.path()
+        return "/" if isinstance(path, bytes) or max(path or "/") > "\uffff" else path
 
     def _ordinary_path(self, existing):
         if self.nodes and self._chance(existing):
@@ -177,6 +189,7 @@ class Requests:
         if self._spoil(0.08):
             stranger = self._pick(self.read, self.set_acl, self.set_data, lambda: Request(77))()
             parts.insert(self._random.randint(0, len(parts)), stranger)
+        parts = [part for part in parts if part.op not in CREATES or part.fields[2] is not None]
         entries = [(part.op, False, -1, *part.fields) for part in parts]
         return Request(op, (*entries, (-1, True, -1)))
 

@@ -56,6 +56,7 @@ class Scenario:
             client = self._random.choice(self._clients)
             self._ensure_connected(client)
             self._requests.may_use_auth_acl = len(client.digests) <= 1
+            self._requests.is_super = client is self._super
             move(client)
         self._audit(self._super)
 
@@ -91,6 +92,8 @@ class Scenario:
         )
         if self._random.random() < 0.1:
             handshake = replace(handshake, cut=self._random.randint(2, 25))
+        if handshake.session.endswith("password"):
+            self._hang_up(client)
         self._connect(client, handshake)
 
     def _authenticate(self, client):

@@ -12,6 +12,16 @@
    So the clients of a run all use one server.
 6. ZooKeeper follows the error header of a malformed multiRead with the results it had so far,
    which no client reads (`MAY_HAVE_A_BODY_AFTER_AN_ERROR`).
+7. A handshake with a wrong password does not cut the session's rightful connection. So a client
+   hangs up before it sends one.
+8. deleteContainer from a client needs the permission to delete. So only the super user sends it.
+9. Two nulls that make ZooKeeper answer MarshallingError get the ordinary treatment: an ACL list
+   inside a multi (InvalidACL), and an id in an entry that has a duplicate (merged). Neither is sent.
+10. sync and setWatches echo a path that is not UTF-8, or has a character above U+FFFF, as it was
+    sent, where ZooKeeper garbles it. None is sent to them.
+11. A setWatches with a null in it is refused whole, where ZooKeeper keeps the watches before the
+    null. So a null is sent only at the start.
+12. getAllChildrenNumber of the empty path does not count the root. It is not sent.
 """
 
 from itertools import groupby
