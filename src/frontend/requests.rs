@@ -12,7 +12,8 @@ use super::{Common, Halt};
 use crate::message::{Route, SocketId};
 use crate::proto::{
     ErrorCode, EventType, Malformed, OpCode, PING_XID, Put, Read, Reader, Request, RequestHeader,
-    SetWatches, WatchEvent, WatchRequest, Write, Zxid, put_error_reply, put_reply, split_frame,
+    SetWatches, WatchEvent, WatchRequest, Write, Zxid, path_of, put_error_reply, put_reply,
+    split_frame,
 };
 use crate::state::{Attachment, Caller, Intent, State};
 
@@ -290,9 +291,6 @@ fn skip_reads(input: &[u8], mut offset: usize, limit: usize) -> (usize, bool) {
 
 /// A client sees only a lost connection, so the log says which node its request was for.
 fn path_hint(frame_start: &[u8]) -> String {
-    let mut reader = Reader::new(frame_start.get(12..).unwrap_or_default());
-    match reader.read::<&[u8]>() {
-        Ok(path @ [b'/', ..]) => format!(" (for {:?})", String::from_utf8_lossy(path)),
-        _ => String::new(),
-    }
+    let path = frame_start.get(4..).and_then(path_of);
+    path.map(|path| format!(" (for {:?})", String::from_utf8_lossy(path))).unwrap_or_default()
 }

@@ -22,5 +22,5 @@ pub use reply::{
 };
 pub use request::{
     Create, Multi, MultiStep, NodeRead, Read, Request, RequestHeader, SetWatches, Step,
-    WatchRequest, Write, put_request,
+    WatchRequest, Write, path_of, put_request,
 };

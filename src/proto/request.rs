@@ -29,6 +29,14 @@ pub fn put_request(out: &mut Vec<u8>, xid: i32, opcode: OpCode, body: impl FnOnc
     });
 }
 
+/// The path with which most requests begin. `request` need not be whole.
+#[inline]
+pub fn path_of(request: &[u8]) -> Option<&[u8]> {
+    let mut reader = Reader::new(request);
+    reader.read::<RequestHeader>().ok()?;
+    reader.read::<&[u8]>().ok().filter(|path| path.starts_with(b"/"))
+}
+
 /// A request, sorted by what it takes to answer it.
 #[derive(Debug, Clone, Copy)]
 pub enum Request<'a> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::outbox::{Asker, Outbox};
-use super::{Stop, txns_of};
+use super::{Stop, lookahead_of, txns_of};
 use crate::config::ServerId;
 use crate::message::{Delivery, Exchange, Notice};
 use crate::proto::{OpCode, Put, Reader, Request, RequestHeader, SessionId, put_reply};
@@ -75,7 +75,9 @@ impl Applier<'_> {
     }
 
     pub fn apply(&mut self, batch: &Batch) -> Result<(), Stop> {
+        let mut lookahead = lookahead_of(batch);
         for txn in txns_of(batch) {
+            lookahead.step(self.state.tree());
             let (stamp, txn) = txn.map_err(|_| Stop::MalformedBatch(batch.last))?;
             self.apply_txn(stamp, &txn)?;
         }

@@ -22,7 +22,8 @@ use crate::clock::{Now, Uptime};
 use crate::config::ServerId;
 use crate::message::{Exchange, SocketId, SocketOp};
 use crate::proto::{Malformed, Reader, Zxid};
-use crate::state::{Diverged, Stamp, State, Txn};
+use crate::state::{Diverged, Stamp, State, Txn, TxnBody};
+use crate::tree::Lookahead;
 use crate::zab::link::Identity;
 use crate::zab::{Batch, Checkpoint, Effect, Fault, Fetched, Recovered, Zab};
 use applier::{Applier, Mail};
@@ -40,6 +41,13 @@ const APPLY_BYTES: usize = 512 * 1024;
 pub fn txns_of(batch: &Batch) -> impl Iterator<Item = Result<(Stamp, Txn<'_>), Malformed>> {
     let mut reader = Reader::new(batch.payload());
     batch.zxids().map(move |zxid| Ok((Stamp { zxid, unix_ms: batch.unix_ms }, reader.read()?)))
+}
+
+fn lookahead_of(batch: &Batch) -> Lookahead<impl Iterator<Item = Option<&[u8]>>> {
+    Lookahead::new(txns_of(batch).map(|txn| match txn {
+        Ok((_, Txn { body: TxnBody::Change(change), .. })) => Some(change.path()),
+        _ => None,
+    }))
 }
 
 /// Why the server must stop rather than serve what may be wrong.

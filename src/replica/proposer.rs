@@ -9,6 +9,7 @@ use crate::clock::{Now, Uptime};
 use crate::config::ServerId;
 use crate::proto::{Malformed, Reader, Zxid};
 use crate::state::{Intent, Planned, Planner, Stamp, State};
+use crate::tree::Lookahead;
 use crate::zab::{BatchBuilder, Zab};
 
 /// The lengths of the batches that a leader has proposed.
@@ -104,11 +105,15 @@ impl Proposer {
     ) -> Result<usize, Malformed> {
         batch.reserve(intents.len().min(limit));
         let mut reader = Reader::new(intents);
+        let mut ahead = reader.clone();
+        let mut lookahead =
+            Lookahead::new(std::iter::from_fn(|| Some(ahead.read::<Intent>().ok()?.path())));
         let mut finished = 0;
         while !reader.is_empty()
             && batch.len_bytes() < limit
             && let Some(zxid) = batch.next_zxid()
         {
+            lookahead.step(state.tree());
             let (intent, stamp) = (reader.read()?, Stamp { zxid, unix_ms: now.unix_ms });
             if batch.push(|out| self.planner.plan(state, stamp, origin, &intent, out))?
                 == Planned::Part

@@ -1,7 +1,7 @@
 //! What a server asks of the leader. Each intent is answered by exactly one transaction.
 
 use super::Identities;
-use crate::proto::{Decode, Malformed, Password, Put, Reader, SessionId, Zxid};
+use crate::proto::{Decode, Malformed, Password, Put, Reader, SessionId, Zxid, path_of};
 
 /// A session as held by one connection. The leader honours only the latest attachment, so a
 /// write that lingers on a former connection cannot overtake those on the new one.
@@ -51,7 +51,17 @@ pub enum Intent<'a> {
     },
 }
 
-impl Intent<'_> {
+impl<'a> Intent<'a> {
+    /// A guess at the node that it concerns, without decoding it all.
+    #[inline]
+    pub fn path(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Request { request, .. } => path_of(request),
+            Self::Reap { path } => Some(path),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         match *self {

@@ -7,6 +7,7 @@ mod arena;
 mod blobs;
 mod builder;
 mod index;
+mod lookahead;
 mod node;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use foldhash::fast::FixedState;
 pub use acls::{AclId, SharedAcl};
 pub use builder::{Disconnected, TreeBuilder};
 pub use index::{PathHasher, PathKey};
+pub use lookahead::Lookahead;
 pub use node::{Lifetime, Node, NodeId, NodeImage, digest_of};
 
 use crate::proto::{Acl, SessionId, Zxid, path};

@@ -189,7 +189,7 @@ impl<'t> Node<'t> {
     }
 
     #[inline]
-    fn blob(self) -> &'t [u8] {
+    pub(super) fn blob(self) -> &'t [u8] {
         self.tree.blobs.get(self.slot.blob, self.slot.blob_len())
     }
 

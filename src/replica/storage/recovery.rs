@@ -16,7 +16,7 @@ use zabra_wal::{Disk, Log, Record};
 use super::snapshots::{UNFINISHED, list_snapshots, load_snapshot, snapshot_name};
 use super::{Disks, FileWorker, LogWriter, StorageError, promise_file};
 use crate::proto::Zxid;
-use crate::replica::txns_of;
+use crate::replica::{lookahead_of, txns_of};
 use crate::state::State;
 use crate::tree::PathHasher;
 use crate::zab::{Batch, Checkpoint, Promise, Recovered, Standing};
@@ -198,7 +198,9 @@ impl Replay {
             return Err(StorageError::Malformed(Zxid(record.key)));
         }
         while let Some(earlier) = self.unapplied.pop_front_if(|b| b.last <= batch.committed) {
+            let mut lookahead = lookahead_of(&earlier);
             for txn in txns_of(&earlier) {
+                lookahead.step(self.state.tree());
                 let (stamp, txn) = txn.map_err(|_| StorageError::Malformed(earlier.last))?;
                 self.state.apply(stamp, &txn, &mut (), None)?;
             }

@@ -15,6 +15,10 @@ use super::{DiskError, DiskFile, During, Mapping};
 /// Pages are unmapped in steps of this size once the writer has passed them.
 const RESIDENT_STEP: usize = 1 << 20;
 
+/// Each page stored to costs a fault, and then a TLB shootdown when it is flushed. Beyond this
+/// length a system call is cheaper; it reaches the same pages, so one flush covers both.
+const LARGEST_STORE: usize = 8 << 10;
+
 /// A mapped file of an [`OsDisk`](super::OsDisk).
 #[derive(Debug)]
 pub struct OsMapping {
@@ -53,20 +57,20 @@ impl OsMapping {
 
 impl Mapping for OsMapping {
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
-        let mut offset = offset as usize;
+        let offset = offset as usize;
         assert!(offset <= self.map.len() && bytes.len() <= self.map.len() - offset);
         if !self.written_since_flush {
             self.check_size("write")?;
             self.written_since_flush = true;
         }
-        for chunk in bytes.chunks(RESIDENT_STEP) {
+        if bytes.len() > LARGEST_STORE {
+            self.file.write_at(offset as u64, bytes)?;
+        } else {
             // SAFETY: the assertion keeps the target inside the mapping, which is writable, and
-            // `chunk` cannot overlap it because the mapping lends no slices.
-            unsafe { self.map.as_mut_ptr().add(offset).copy_from(chunk.as_ptr(), chunk.len()) };
-            offset += chunk.len();
-            self.unmap_before(offset)?;
+            // `bytes` cannot overlap it because the mapping lends no slices.
+            unsafe { self.map.as_mut_ptr().add(offset).copy_from(bytes.as_ptr(), bytes.len()) };
         }
-        Ok(())
+        self.unmap_before(offset + bytes.len())
     }
 
     fn flush(&mut self, range: Range<u64>) -> Result<(), DiskError> {
