@@ -84,6 +84,8 @@ pub(super) struct Connection {
     pub largest_write: usize,
     /// When it last sent a whole request, or was last kept waiting by this server.
     pub heard: Uptime,
+    /// When the latest send began.
+    pub spoken: Uptime,
     /// It is on the frontend's list to be served; to be flushed; to be retried.
     pub is_ready: bool,
     pub is_touched: bool,
@@ -109,6 +111,7 @@ impl Connection {
             in_flight_bytes: 0,
             largest_write: 0,
             heard: now.uptime,
+            spoken: now.uptime,
             is_ready: false,
             is_touched: false,
             is_waiting: false,

@@ -21,7 +21,9 @@ impl Common {
         let pending = connection.input.pending();
         let declared = pending.first_chunk().map_or(0, |prefix| u32::from_be_bytes(*prefix));
         let frame_len = 4 + declared as usize;
-        if connection.phase != Phase::Open || frame_len <= limits.input_bytes {
+        let is_large =
+            (limits.input_bytes + 1..=4 + self.settings.max_request_bytes).contains(&frame_len);
+        if connection.phase != Phase::Open || !is_large {
             return pending.len() < limits.input_bytes;
         }
         let is_whole = pending.len() >= frame_len;
@@ -49,12 +51,14 @@ impl Frontend {
         } else if connection.session.is_some_and(|(_, timeout)| !common.may_talk(timeout)) {
             common.wait(id, connection);
         } else if connection.sending.is_none() {
+            connection.spoken = common.now.uptime;
             connection.sending = Some((connection.output.len(), common.now.uptime));
             self.ops.push(SocketOp::Send(id, std::mem::take(&mut connection.output)));
         }
 
         if connection.phase == Phase::Finishing {
             connection.input.handled = connection.input.buffer.len();
+            common.totals.input_bytes -= std::mem::take(&mut connection.input.reserved);
             let is_answered = connection.outstanding == 0 || connection.session.is_none();
             if is_answered && connection.unsent_bytes() == 0 {
                 return self.close(id);
@@ -109,7 +113,9 @@ impl Frontend {
         }
         if let Some((attachment, timeout)) = connection.session {
             self.by_session.remove(&attachment.session);
-            common.submission.detached.push((attachment, connection.heard + timeout));
+            // A client that hears but is not heard trusts its session for as long as it hears.
+            let deadline = (connection.heard + timeout).max(connection.spoken + timeout * 3 / 4);
+            common.submission.detached.push((attachment, deadline));
         }
     }
 }

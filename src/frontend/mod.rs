@@ -276,8 +276,12 @@ impl Frontend {
             }
         }
         common.touch(id, connection);
-        if common.watches.bytes_of(id) > common.settings.limits.watch_bytes {
-            self.refuse(id, "it has set too many watches");
+        // The watches of a closed connection go gradually, and then the total is judged again.
+        if self.unwatching.is_empty()
+            && let Some(greediest) =
+                common.watches.greediest_beyond(common.settings.limits.watch_bytes)
+        {
+            self.refuse(greediest, "watches take too much memory, and it has most");
         }
     }
 

@@ -20,6 +20,14 @@ impl Frontend {
                     self.common.touch(receipt.connection, connection);
                 }
             }
+            Notice::Overdrawn(receipt) => {
+                if self.settle(receipt, Zxid::ZERO) {
+                    self.refuse(
+                        receipt.connection,
+                        "the replies to its pipelined reads are too large",
+                    );
+                }
+            }
             Notice::Attached { receipt, session } => self.on_attached(receipt, session.map(|s| *s)),
             Notice::Watch { connection, kind } => {
                 if self.connections.contains_key(connection) {

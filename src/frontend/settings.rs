@@ -46,7 +46,7 @@ pub struct Limits {
     pub in_flight_bytes: usize,
     /// Events cannot wait, so a connection that falls this far behind with them is closed.
     pub event_bytes: usize,
-    /// A connection whose watches take this much is closed.
+    /// When all of one frontend's watches take this much, the connection with most is closed.
     pub watch_bytes: usize,
     /// Large requests being received, for all of one frontend's connections.
     pub total_input_bytes: usize,

@@ -95,6 +95,7 @@ pub(super) struct Watches {
     /// ancestors of those lengths, so depth alone costs nothing.
     recursive_lengths: BTreeMap<usize, usize>,
     bytes: IdMap<SocketId, usize>,
+    total_bytes: usize,
     count: usize,
 }
 
@@ -108,6 +109,7 @@ impl Watches {
             by_watcher: BTreeSet::new(),
             recursive_lengths: BTreeMap::new(),
             bytes: IdMap::default(),
+            total_bytes: 0,
             count: 0,
         }
     }
@@ -119,6 +121,12 @@ impl Watches {
     /// Roughly the memory that the connection's watches take.
     pub fn bytes_of(&self, connection: SocketId) -> usize {
         self.bytes.get(&connection).copied().unwrap_or(0)
+    }
+
+    /// The connection that holds most, if all together hold more than `limit` bytes.
+    pub fn greediest_beyond(&self, limit: usize) -> Option<SocketId> {
+        let holders = (self.total_bytes > limit).then_some(&self.bytes)?;
+        holders.iter().max_by_key(|(_, bytes)| **bytes).map(|(&connection, _)| connection)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (SocketId, &[u8], Kinds)> {
@@ -232,12 +240,14 @@ impl Watches {
                 self.by_watcher.insert((by, id));
                 watched.connections += 1;
                 *bytes += WATCH_BYTES + len;
+                self.total_bytes += WATCH_BYTES + len;
             }
             return;
         }
         self.by_path.remove(&(id, by));
         self.by_watcher.remove(&(by, id));
         *bytes -= WATCH_BYTES + len;
+        self.total_bytes -= WATCH_BYTES + len;
         if *bytes == 0 {
             self.bytes.remove(&connection(by));
         }

@@ -19,6 +19,8 @@ pub struct Receipt {
 pub enum Notice {
     /// Its bytes are reply frames, the last of which carries `zxid`.
     Replies { receipt: Receipt, zxid: Zxid },
+    /// A read was not answered, since those before it took far more memory than was charged.
+    Overdrawn(Receipt),
     /// Answers a handshake. `None` if the session has expired, or the password is wrong.
     Attached { receipt: Receipt, session: Option<Box<Session>> },
     /// A read that the replica answered leaves this watch. Its bytes are the path.

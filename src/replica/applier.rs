@@ -5,12 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::outbox::{Asker, Outbox};
 use super::{Stop, lookahead_of, txns_of};
 use crate::config::ServerId;
-use crate::message::{Delivery, Exchange, Notice};
+use crate::message::{Delivery, Exchange, Notice, SocketId};
 use crate::proto::{OpCode, Put, Reader, Request, RequestHeader, SessionId, put_reply};
 use crate::snapshot::Capture;
 use crate::state::{Caller, Event, Intent, Observer, Stamp, State, Txn, TxnBody};
-use crate::tree::{Node, NodeId};
+use crate::tree::{IdMap, Node, NodeId};
 use crate::zab::Batch;
+
+/// A frontend can only estimate the replies to the reads that it sends here, and they cannot wait.
+/// A connection whose replies run this far over is closed.
+const MAX_OVERDRAFT_BYTES: usize = 64 << 20;
 
 /// Notices that have not been published yet, for each frontend.
 pub(super) struct Mail {
@@ -18,12 +22,18 @@ pub(super) struct Mail {
     /// The frontends that want events.
     watching: Vec<usize>,
     reply: Vec<u8>,
+    /// How far each connection's replies have run over their charges since the last tick.
+    overdrafts: IdMap<(usize, SocketId), usize>,
 }
 
 impl Mail {
     pub fn new(frontends: usize) -> Self {
         let staged = std::iter::repeat_with(Delivery::default).take(frontends).collect();
-        Self { staged, watching: Vec::new(), reply: Vec::new() }
+        Self { staged, watching: Vec::new(), reply: Vec::new(), overdrafts: IdMap::default() }
+    }
+
+    pub fn forgive_overdrafts(&mut self) {
+        self.overdrafts.clear();
     }
 
     pub fn tell_all(&mut self, notice: impl Fn() -> Notice) {
@@ -98,7 +108,7 @@ impl Applier<'_> {
                 TxnBody::AttachSession { .. } | TxnBody::CloseSession { complete: true, .. }
             ) && self.state.sessions().get(session).is_some_and(|held| held.owner == self.id);
 
-        let Mail { staged, watching, reply } = &mut *self.mail;
+        let Mail { staged, watching, reply, .. } = &mut *self.mail;
         let mut observer = Observers { capture: self.capture.as_deref_mut(), staged, watching };
         reply.clear();
         self.state.apply(stamp, txn, &mut observer, asker.map(|_| &mut *reply))?;
@@ -143,7 +153,11 @@ fn answer(exchange: &Exchange, state: &State, mail: &mut Mail, asker: Asker, int
     let mut reader = Reader::new(request);
     let RequestHeader { xid, opcode } = reader.read().expect("the frontend has decoded it");
     let Asker { port, receipt } = asker;
-    let Mail { staged, watching, reply } = mail;
+    let Mail { staged, watching, reply, overdrafts } = mail;
+    let account = (port, receipt.connection);
+    if overdrafts.get(&account).is_some_and(|&bytes| bytes > MAX_OVERDRAFT_BYTES) {
+        return staged[port].push(Notice::Overdrawn(receipt), &[]);
+    }
     reply.clear();
     match Request::decode(opcode, &mut reader) {
         Ok(Request::Sync { path }) => {
@@ -159,6 +173,9 @@ fn answer(exchange: &Exchange, state: &State, mail: &mut Mail, asker: Asker, int
             }
         }
         _ => unreachable!("only reads and syncs are local"),
+    }
+    if reply.len() > receipt.charge {
+        *overdrafts.entry(account).or_default() += reply.len() - receipt.charge;
     }
     staged[port].push_reply(receipt, state.zxid(), reply);
 }

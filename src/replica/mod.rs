@@ -87,7 +87,9 @@ pub struct Replica {
     exchange: Arc<Exchange>,
     now: Now,
     next_tick: Uptime,
+    /// There is more to propose; more to deliver, as soon as the frontends have room for it.
     has_more: bool,
+    has_mail: bool,
     zab: Zab,
     links: Links,
     outbox: Outbox,
@@ -108,6 +110,7 @@ impl Replica {
             now,
             next_tick: now.uptime,
             has_more: true,
+            has_mail: false,
             zab: Zab::new(settings.zab.clone(), recovered, now),
             links: Links::new(Identity { id, membership, secret }, seed),
             outbox: Outbox::default(),
@@ -155,6 +158,8 @@ impl Replica {
             FileResult::SliceWritten => self.snapshotter.on_slice_written(),
             FileResult::Published(released) => {
                 self.snapshotter.on_published(released.is_some(), self.now.uptime);
+                let released = released
+                    .map(|zxid| self.snapshotter.releasable(zxid, self.zab.slowest_cursor()));
                 self.work.log.extend(released.map(LogJob::Release));
             }
             FileResult::Fetched(fetch, fetched) => {
@@ -199,13 +204,14 @@ impl Replica {
         self.links.flush(self.now.uptime);
         self.work.sockets.append(&mut self.links.ops);
         self.work.dial.append(&mut self.links.to_dial);
-        self.has_more |= Mail::has_room(&exchange) && (self.can_apply() || !self.mail.is_empty());
+        self.has_mail = self.can_apply() || !self.mail.is_empty();
         Ok(())
     }
 
     /// When the next turn is due, even if nothing happens.
     pub fn deadline(&self) -> Uptime {
-        if self.has_more { self.now.uptime } else { self.next_tick }
+        let can_go_on = self.has_more || (self.has_mail && Mail::has_room(&self.exchange));
+        if can_go_on { self.now.uptime } else { self.next_tick }
     }
 
     /// Makes way for another leader, if this server is the leader, before it shuts down.
@@ -311,6 +317,7 @@ impl Replica {
     fn tick(&mut self, state: &State) {
         let now = self.now.uptime;
         self.links.close_dead(&mut self.zab, now);
+        self.mail.forgive_overdrafts();
         if self.service.has_lost_patience(&self.settings, now) {
             tracing::warn!("closing all client connections: no leader has confirmed a quorum");
             self.reset();

@@ -132,11 +132,11 @@ impl Proposer {
         if !self.chores.is_empty() || state.zxid() < self.last_chore {
             return;
         }
+        // Not the present time: a leader that wakes from a pause may long have been replaced.
+        let confirmed = zab.confirmation().map_or(Uptime::ZERO, |confirmation| confirmation.as_of);
         let mut intents = Vec::new();
         for session in state.sessions().iter().filter(|s| s.owner != settings.zab.id) {
-            if zab
-                .lease_renewed(session.owner)
-                .is_some_and(|at| now.uptime > at + session.timeout())
+            if zab.lease_renewed(session.owner).is_some_and(|at| confirmed > at + session.timeout())
             {
                 tracing::info!("session {} of absent server {} expires", session.id, session.owner);
                 Intent::Expire(session.attachment()).encode(&mut intents);

@@ -87,9 +87,10 @@ impl Service {
     /// The expiries that are due, to be submitted like any client's request.
     pub fn expire(&mut self, zab: &Zab, state: &State, now: Uptime) -> Submission {
         let mut expiries = Submission { submitted: now, ..Submission::default() };
-        if !self.is_serving() || zab.synced_spell().is_none() {
+        // Only time during which a client could have come back counts, so not the present time.
+        let Some(leased) = self.lease.filter(|_| zab.synced_spell().is_some()) else {
             return expiries;
-        }
+        };
         let is_new_epoch = std::mem::replace(&mut self.epoch, zab.promise().epoch) != self.epoch;
         self.detached.retain(|&id, (attachment, deadline)| {
             let Some(session) = state.sessions().get(id).filter(|s| s.attachment() == *attachment)
@@ -100,11 +101,11 @@ impl Service {
             if is_new_epoch {
                 *deadline = now + session.timeout();
             }
-            if now >= *deadline {
+            if leased >= *deadline {
                 tracing::info!("session {id} expires after {:?} of silence", session.timeout());
                 expiries.push_unasked(&Intent::Expire(*attachment));
             }
-            now < *deadline
+            leased < *deadline
         });
         expiries
     }

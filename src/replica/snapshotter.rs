@@ -13,6 +13,8 @@ const SLICES_IN_FLIGHT: usize = 4;
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 /// About what a node costs in a snapshot, beyond its name and data.
 const NODE_BYTES: u64 = 64;
+/// The log is kept for a follower that is catching up, until it has grown by this much.
+const MAX_HELD_BYTES: u64 = 4 << 30;
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy)]
@@ -42,6 +44,8 @@ pub(super) struct Snapshotter {
     slices_in_flight: usize,
     log_bytes: u64,
     txns: u64,
+    /// What has been applied since the log was last released in full.
+    held_bytes: u64,
     is_wanted: bool,
     not_before: Uptime,
 }
@@ -54,6 +58,7 @@ impl Snapshotter {
             slices_in_flight: 0,
             log_bytes,
             txns: 0,
+            held_bytes: 0,
             is_wanted: false,
             not_before: Uptime::ZERO,
         }
@@ -70,6 +75,17 @@ impl Snapshotter {
     pub fn on_applied(&mut self, txns: u64, bytes: u64) {
         self.txns += txns;
         self.log_bytes += bytes;
+        self.held_bytes += bytes;
+    }
+
+    /// How much of the log may go, of what no snapshot needs. Without this, a follower whose
+    /// snapshot takes long to send would find the log after it gone, and start over for ever.
+    pub fn releasable(&mut self, unneeded: Zxid, slowest_cursor: Zxid) -> Zxid {
+        if slowest_cursor < unneeded && self.held_bytes < MAX_HELD_BYTES {
+            return slowest_cursor;
+        }
+        self.held_bytes = 0;
+        unneeded
     }
 
     pub fn request(&mut self) {

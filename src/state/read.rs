@@ -73,6 +73,9 @@ impl State {
             Read::GetData(read) => step(MultiStep::GetData { path: read.path }),
             Read::GetChildren(read) | Read::GetChildren2(read) => names(read.path),
             Read::Multi(multi) => multi.steps().map(step).sum(),
+            Read::GetAcl { path } => {
+                self.tree.find(path).map_or(0, |node| node.acl().list().encoded().len())
+            }
             Read::GetEphemerals { .. } => MAX_MULTI_READ_BYTES,
             _ => Stat::ENCODED_BYTES,
         }

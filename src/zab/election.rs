@@ -76,6 +76,7 @@ impl Election {
         if let Some((epoch, leader)) = leaders.map(|(id, status)| (status.promise.epoch, id)).max()
             && epoch >= member.promise.epoch
             && !member.retired
+            && member.has_room_to_follow()
         {
             return Outcome::Follow { leader, epoch };
         }

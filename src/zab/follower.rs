@@ -50,7 +50,7 @@ impl Follower {
             joined: member.now.uptime,
             sync_point: None,
             matched: committed,
-            acknowledged: committed,
+            acknowledged: Zxid::ZERO,
             leader_committed: committed,
             unsent: VecDeque::new(),
             asked_token: None,
@@ -139,7 +139,7 @@ impl Follower {
     pub fn step(&mut self, member: &mut Member) -> Result<(), Ended> {
         self.check_leader(member)?;
         let flushed = member.history.durable.min(self.matched);
-        if flushed > self.acknowledged {
+        if flushed > self.acknowledged && self.sync_point.is_some() {
             self.acknowledged = flushed;
             member.send(self.leader, Message::Ack(flushed));
         }
@@ -155,7 +155,7 @@ impl Follower {
         // nothing that it acknowledged or promised before can be missing now.
         if member.promise.standing != Standing::Sound
             && self.is_confirmed
-            && Some(flushed) >= self.sync_point
+            && self.sync_point.is_some_and(|point| flushed >= point)
         {
             member.make_promise(Promise { standing: Standing::Sound, ..member.promise });
         }

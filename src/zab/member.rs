@@ -133,6 +133,12 @@ impl Member {
         operation <= self.durable_operations
     }
 
+    /// Each join opens a new window, so behind a stuck disk proposals would pile up without end.
+    pub fn has_room_to_follow(&self) -> bool {
+        self.is_durable(self.issued_operations)
+            || self.history.backlog_bytes() < self.settings.limits.backlog_bytes
+    }
+
     pub fn is_fit_to_lead(&self) -> bool {
         let waited = self.now.uptime.saturating_sub(self.disk_progressed);
         let is_stuck = !self.is_durable(self.issued_operations)

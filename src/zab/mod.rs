@@ -338,9 +338,13 @@ impl Zab {
         };
         self.announce(stance);
 
-        let cursors = self.learners().map(|(_, learner)| learner.sent);
-        let slowest = cursors.min().unwrap_or(Zxid::NONE);
+        let slowest = self.slowest_cursor();
         self.member.history.evict(slowest, &self.member.settings.limits);
+    }
+
+    /// Some follower has not been sent what comes after this.
+    pub fn slowest_cursor(&self) -> Zxid {
+        self.learners().map(|(_, learner)| learner.sent).min().unwrap_or(Zxid::NONE)
     }
 
     fn announce(&mut self, stance: Stance) {

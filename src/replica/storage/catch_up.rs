@@ -24,7 +24,8 @@ enum Cursor<D: Disk> {
 pub(super) struct CatchUp<D: Disk> {
     disks: Disks<D>,
     fetch_bytes: usize,
-    cursors: BTreeMap<ServerId, Cursor<D>>,
+    /// With the ticket of each: a reader from an earlier spell may hold records truncated since.
+    cursors: BTreeMap<ServerId, (u64, Cursor<D>)>,
 }
 
 impl<D: Disk> CatchUp<D> {
@@ -32,14 +33,16 @@ impl<D: Disk> CatchUp<D> {
         Self { disks, fetch_bytes, cursors: BTreeMap::new() }
     }
 
-    pub fn fetch(&mut self, Fetch { follower, source, .. }: Fetch) -> Fetched {
-        let result = match (source, self.cursors.remove(&follower)) {
+    pub fn fetch(&mut self, fetch: Fetch) -> Fetched {
+        let Fetch { follower, ticket, source } = fetch;
+        let cursor = self.cursors.remove(&follower).filter(|(own, _)| *own == ticket);
+        let result = match (source, cursor.map(|(_, cursor)| cursor)) {
             (Source::RestOfSnapshot, Some(Cursor::Snapshot { zxid, file, offset })) => {
-                self.read_snapshot(follower, zxid, file, offset)
+                self.read_snapshot(fetch, zxid, file, offset)
             }
             (Source::RestOfSnapshot, _) => Ok(Fetched::Failed),
             (Source::Log { after, through }, cursor) => {
-                match self.read_log(follower, cursor, after, through) {
+                match self.read_log(fetch, cursor, after, through) {
                     Err(StorageError::Log(LogError::NotABoundary { floor, .. }))
                         if floor < through.0 =>
                     {
@@ -47,7 +50,7 @@ impl<D: Disk> CatchUp<D> {
                     }
                     Err(error) => {
                         tracing::info!("server {follower} needs a snapshot: {error}");
-                        self.start_snapshot(follower, after)
+                        self.start_snapshot(fetch, after)
                     }
                     batches => batches,
                 }
@@ -61,7 +64,7 @@ impl<D: Disk> CatchUp<D> {
 
     fn read_log(
         &mut self,
-        follower: ServerId,
+        fetch: Fetch,
         cursor: Option<Cursor<D>>,
         after: Zxid,
         through: Zxid,
@@ -78,21 +81,21 @@ impl<D: Disk> CatchUp<D> {
             let batch = Batch::decode(Bytes::copy_from_slice(record.payload));
             batches.push(batch.map_err(|_| StorageError::Malformed(Zxid(record.key)))?);
         }
-        self.cursors.insert(follower, Cursor::Log(reader));
+        self.cursors.insert(fetch.follower, (fetch.ticket, Cursor::Log(reader)));
         Ok(Fetched::Batches(batches))
     }
 
-    fn start_snapshot(&mut self, follower: ServerId, after: Zxid) -> Result<Fetched, StorageError> {
+    fn start_snapshot(&mut self, fetch: Fetch, after: Zxid) -> Result<Fetched, StorageError> {
         let newest = list_snapshots(&self.disks.state)?.first().copied();
         let Some(zxid) = newest.filter(|&zxid| zxid > after) else { return Ok(Fetched::Failed) };
         let file = self.disks.state.open(&snapshot_name(zxid))?;
         verify(&file)?;
-        self.read_snapshot(follower, zxid, file, 0)
+        self.read_snapshot(fetch, zxid, file, 0)
     }
 
     fn read_snapshot(
         &mut self,
-        follower: ServerId,
+        fetch: Fetch,
         zxid: Zxid,
         file: D::File,
         offset: u64,
@@ -103,7 +106,8 @@ impl<D: Disk> CatchUp<D> {
         let is_last = len < self.fetch_bytes;
         if !is_last {
             let offset = offset + len as u64;
-            self.cursors.insert(follower, Cursor::Snapshot { zxid, file, offset });
+            self.cursors
+                .insert(fetch.follower, (fetch.ticket, Cursor::Snapshot { zxid, file, offset }));
         }
         Ok(Fetched::Chunk(Chunk { zxid, offset, is_last, bytes: bytes.into() }))
     }

@@ -73,7 +73,7 @@ pub fn recover<D: Disk>(
     let (log, promise) = match opened {
         Err(error) if error.is_damage() && options.can_repair => {
             tracing::error!("{error}; this server will not vote until its peers have repaired it");
-            let epoch = stored_promise.map_or(0, |promise| promise.epoch);
+            let epoch = stored_promise.map_or(replay.last().epoch(), |promise| promise.epoch);
             let promise = Promise { epoch, standing: Standing::Damaged };
             promise_file::write(&disks.state, promise)?;
             set_log_aside(&disks.log, stored_promise)?;
