@@ -25,7 +25,7 @@ use crate::proto::{Malformed, Reader, Zxid};
 use crate::state::{Diverged, Stamp, State, Txn, TxnBody};
 use crate::tree::Lookahead;
 use crate::zab::link::Identity;
-use crate::zab::{Batch, Checkpoint, Effect, Fault, Fetched, Recovered, Zab};
+use crate::zab::{Batch, Checkpoint, Effect, Fault, Fetched, HandOverError, Recovered, Zab};
 use applier::{Applier, Mail};
 use links::Links;
 use outbox::Outbox;
@@ -217,6 +217,11 @@ impl Replica {
     /// Makes way for another leader, if this server is the leader, before it shuts down.
     pub fn retire(&mut self) {
         self.zab.retire();
+    }
+
+    /// See [`Zab::hand_over`].
+    pub fn hand_over(&mut self, successor: Option<ServerId>) -> Result<ServerId, HandOverError> {
+        self.zab.hand_over(successor)
     }
 
     pub fn is_serving(&self) -> bool {

@@ -119,7 +119,9 @@ impl Election {
             let backed = if self.campaign.is_some() { Some(me) } else { pledged };
             let still_bids =
                 |id| id == me || ballot_of(member, id).is_some_and(|b| b.vote == Some(id));
-            let candidates = others.chain(eligible.then_some((last, me)));
+            let candidates = others
+                .chain(eligible.then_some((last, me)))
+                .filter(|&(_, id)| member.successor().is_none_or(|successor| id == successor));
             let best = candidates
                 .max_by_key(|&(last, id)| (backed == Some(id) && still_bids(id), last, id));
             best.map(|(_, id)| id)

@@ -42,6 +42,7 @@ impl Follower {
             // The log keeps order, so this is durable before any of the epoch's proposals is.
             member.make_promise(Promise { epoch, ..member.promise });
         }
+        member.successor = None;
         let (attempt, committed) = (member.serial(), member.history.committed);
         member.send(leader, Message::Join { epoch, attempt, committed });
         Self {
@@ -89,6 +90,7 @@ impl Follower {
                 self.commit(member, committed);
                 self.answered.push_back((token, committed, applied));
             }
+            Message::Successor(id) => member.successor = Some((id, member.now.uptime)),
             Message::Foreign => {
                 let fault = Fault::ForeignHistory { leader: self.leader, committed: self.matched };
                 member.effects.push_back(Effect::Stop(fault));

@@ -22,6 +22,8 @@ pub(super) struct Leader {
     pub own_requests: VecDeque<Bytes>,
     /// When each server last asked for a confirmation, and so for a lease.
     renewed: BTreeMap<ServerId, Uptime>,
+    /// Proposals pause while this learner catches up to take over, for one timeout at most.
+    pub handing_over: Option<(ServerId, Uptime)>,
     round: u64,
     asked_token: Option<u64>,
     unconfirmed: Vec<Asked>,
@@ -52,6 +54,7 @@ impl Leader {
             learners: BTreeMap::new(),
             own_requests: VecDeque::new(),
             renewed: BTreeMap::new(),
+            handing_over: None,
             round: 0,
             asked_token: None,
             unconfirmed: Vec::new(),
@@ -69,7 +72,7 @@ impl Leader {
     pub fn begin_batch(&self, member: &Member) -> Option<BatchBuilder> {
         let (last, room) = (member.history.last(), Self::zxids_left(member));
         let has_room = member.history.backlog_bytes() < member.settings.limits.backlog_bytes;
-        (self.is_synced(member) && has_room && room > 0)
+        (self.is_synced(member) && has_room && room > 0 && self.handing_over.is_none())
             .then(|| BatchBuilder::new(last, last.next(), room))
     }
 
@@ -181,6 +184,19 @@ impl Leader {
         self.advance_commit(member);
         if self.is_synced(member) {
             self.confirm(member);
+        }
+        self.handing_over.take_if(|(_, since)| member.has_timed_out(*since));
+        if let Some((successor, _)) = self.handing_over
+            && self
+                .learners
+                .get(&successor)
+                .is_some_and(|l| l.acknowledged == member.history.last())
+        {
+            member.successor = Some((successor, member.now.uptime));
+            for &id in self.learners.keys() {
+                member.send(id, Message::Successor(successor));
+            }
+            return Err("an operator is moving the leader");
         }
         let is_used_up = Self::zxids_left(member) == 0;
         if is_used_up && member.history.applied.zxid == member.history.last() {

@@ -36,6 +36,8 @@ pub(super) struct Member {
     pub retired: bool,
     /// An epoch that this server helped to elect, having seen that no better history exists.
     pub vouched_epoch: Option<u32>,
+    /// Whom the last leader named to follow it, and when.
+    pub successor: Option<(ServerId, Uptime)>,
     pub wanted_token: u64,
     pub confirmation: Option<Confirmation>,
     issued_operations: u64,
@@ -56,6 +58,7 @@ impl Member {
             effects: VecDeque::new(),
             retired: false,
             vouched_epoch: None,
+            successor: None,
             wanted_token: 0,
             confirmation: None,
             issued_operations: 0,
@@ -137,6 +140,12 @@ impl Member {
     pub fn has_room_to_follow(&self) -> bool {
         self.is_durable(self.issued_operations)
             || self.history.backlog_bytes() < self.settings.limits.backlog_bytes
+    }
+
+    /// For a short while, the only server that this one votes for.
+    pub fn successor(&self) -> Option<ServerId> {
+        let (id, named) = self.successor?;
+        (self.now.uptime < named + self.settings.timeout / 2).then_some(id)
     }
 
     pub fn is_fit_to_lead(&self) -> bool {

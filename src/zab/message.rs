@@ -78,6 +78,9 @@ pub enum Message {
         promised: bool,
     },
 
+    /// The leader is stepping down in favour of this server.
+    Successor(ServerId),
+
     // Synchronisation: the leader streams all that follows what the joiner has committed.
     Join {
         epoch: u32,
@@ -199,6 +202,10 @@ impl Message {
                 out.put_bool(*is_last);
                 out.put_raw(bytes);
             }
+            Self::Successor(id) => {
+                put(16, &[]);
+                out.put_u32(id.0);
+            }
             Self::ChunkStored => put(6, &[]),
             Self::Foreign => put(7, &[]),
             Self::Forward(requests) => {
@@ -239,6 +246,7 @@ impl Message {
                 is_last: reader.read()?,
                 bytes: rest(reader),
             }),
+            16 => Self::Successor(ServerId(reader.read()?)),
             6 => Self::ChunkStored,
             7 => Self::Foreign,
             8 => Self::Forward(rest(reader)),

@@ -98,6 +98,14 @@ pub struct Progress {
     pub is_synced: bool,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum HandOverError {
+    #[error("this server is not the leader")]
+    NotLeader,
+    #[error("a successor must be a voter that is following and up to date")]
+    NoSuccessor,
+}
+
 enum Role {
     Looking(Election),
     Following(Follower),
@@ -301,6 +309,26 @@ impl Zab {
             tracing::info!("looking for a leader: {reason}");
             self.role = Role::Looking(Election::default());
         }
+    }
+
+    /// Starts to make `successor` the leader, or else the follower that is furthest along. Returns
+    /// whom it chose. If that server does not catch up within a timeout, this one leads on.
+    pub fn hand_over(&mut self, successor: Option<ServerId>) -> Result<ServerId, HandOverError> {
+        let member = &self.member;
+        let is_fit = |p: &Progress| {
+            p.is_synced
+                && member.settings.membership.is_voter(p.id)
+                && member.is_sound(p.id)
+                && successor.is_none_or(|id| id == p.id)
+        };
+        let chosen = self.progress().filter(is_fit).max_by_key(|p| p.acknowledged);
+        let Role::Leading(leader) = &mut self.role else { return Err(HandOverError::NotLeader) };
+        if successor == Some(member.id()) {
+            return Ok(member.id());
+        }
+        let chosen = chosen.ok_or(HandOverError::NoSuccessor)?.id;
+        leader.handing_over = Some((chosen, member.now.uptime));
+        Ok(chosen)
     }
 
     /// Gives up leading for good, so that the others elect a successor at once.
