@@ -23,7 +23,10 @@ pub(super) enum Failure {
          start empty, set another dataDir and dataLogDir"
     )]
     ZooKeeperData(PathBuf),
-    #[error("{0}; nothing was discarded. Restore the data directories from a backup")]
+    #[error(
+        "{0}; nothing was discarded. Restore the data directories from a backup, or run \
+         `zabractl wal salvage DATA_DIR` to see what can be kept"
+    )]
     Damage(StorageError),
     #[error(transparent)]
     Recovery(StorageError),

@@ -1,1 +1,105 @@
-fn main() {}
+//! The `zabractl` command: its subcommands, and how a failure becomes a line and a status.
+
+mod describe;
+mod location;
+mod output;
+mod snapshot;
+mod wal;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+use zabra::tree::PathHasher;
+
+/// The operator's tool for Zabra.
+#[derive(Parser)]
+#[command(name = "zabractl", version)]
+enum Command {
+    /// Read, check or salvage a server's transaction log
+    #[command(subcommand)]
+    Wal(WalCommand),
+    /// Read a server's snapshots
+    #[command(subcommand)]
+    Snapshot(SnapshotCommand),
+}
+
+#[derive(Subcommand)]
+enum WalCommand {
+    /// Print one line for each transaction
+    Dump(wal::dump::Arguments),
+    /// Check the log, the snapshots and the epoch file, and that they fit together
+    Verify(wal::verify::Arguments),
+    /// Sum up the log by segment, operation, path and session
+    Stats(wal::stats::Arguments),
+    /// Give up what damage has cut off, so that the server starts again
+    Salvage(wal::salvage::Arguments),
+}
+
+#[derive(Subcommand)]
+enum SnapshotCommand {
+    /// Print the sessions, then the nodes in path order
+    Dump(snapshot::Arguments),
+}
+
+/// What a command that ran to its end found. It has already named any damage.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Sound = 0,
+    Damaged = 1,
+}
+
+/// The status of a command that could not do its work.
+const FAILED: u8 = 2;
+
+fn main() -> ExitCode {
+    let result = match Command::try_parse() {
+        Ok(Command::Wal(WalCommand::Dump(arguments))) => wal::dump::run(&arguments),
+        Ok(Command::Wal(WalCommand::Verify(arguments))) => wal::verify::run(&arguments),
+        Ok(Command::Wal(WalCommand::Stats(arguments))) => wal::stats::run(&arguments),
+        Ok(Command::Wal(WalCommand::Salvage(arguments))) => wal::salvage::run(&arguments),
+        Ok(Command::Snapshot(SnapshotCommand::Dump(arguments))) => snapshot::run(&arguments),
+        Err(error) => Err(usage_error(&error)),
+    };
+    match result {
+        Ok(verdict) => ExitCode::from(verdict as u8),
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            warn(format_args!("{error:#}"));
+            ExitCode::from(FAILED)
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Clap's cause and tips, on one line. Where clap has help to show instead, this exits.
+fn usage_error(error: &clap::Error) -> anyhow::Error {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let parts = text.trim_start_matches("error: ").split("\n\n");
+    let parts =
+        parts.take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    let parts = parts.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ") + "; ");
+    anyhow::anyhow!("{}see --help", parts.collect::<String>().replace(char::is_control, "?"))
+}
+
+fn warn(message: impl std::fmt::Display) {
+    // With standard error closed there is nobody left to tell.
+    writeln!(io::stderr(), "zabractl: {message}").ok();
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the kernel has randomness");
+    bytes
+}
+
+fn path_hasher() -> PathHasher {
+    PathHasher::new(random())
+}

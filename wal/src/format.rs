@@ -103,7 +103,11 @@ pub struct Cut {
 
 impl Manifest {
     pub fn read(disk: &impl Disk) -> Result<Option<Self>, Error> {
-        let file = match disk.open(MANIFEST_NAME) {
+        Self::read_named(disk, MANIFEST_NAME)
+    }
+
+    pub fn read_named(disk: &impl Disk, name: &str) -> Result<Option<Self>, Error> {
+        let file = match disk.open(name) {
             Err(error) if error.is_not_found() => return Ok(None),
             opened => opened?,
         };

@@ -11,7 +11,7 @@ use crate::state::State;
 use crate::tree::PathHasher;
 use crate::zab::{Chunk, Fetch, Fetched};
 
-const DRAFT_NAME: &str = "snapshot.tmp";
+pub(super) const DRAFT_NAME: &str = "snapshot.tmp";
 
 pub enum FileJob {
     /// The next slice of the snapshot under way, or the first of a new one.

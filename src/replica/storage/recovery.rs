@@ -22,7 +22,7 @@ use crate::tree::PathHasher;
 use crate::zab::{Batch, Checkpoint, Promise, Recovered, Standing};
 
 /// Put before the names of files that are kept only for the operator.
-const SET_ASIDE: &str = "damaged-";
+pub(super) const SET_ASIDE: &str = "damaged-";
 
 pub struct RecoveryOptions {
     pub hasher: PathHasher,
@@ -104,7 +104,7 @@ pub fn recover<D: Disk>(
 /// Snapshots that could not be loaded, newest first.
 type DamagedSnapshots = Vec<(Zxid, Option<StorageError>)>;
 
-fn newest_snapshot(
+pub(super) fn newest_snapshot(
     disk: &impl Disk,
     hasher: PathHasher,
 ) -> Result<(State, DamagedSnapshots), StorageError> {
@@ -137,6 +137,25 @@ fn set_log_aside(disk: &impl Disk, before: Option<Promise>) -> Result<(), Storag
         }
     }
     Ok(disk.sync()?)
+}
+
+/// The batch that a record of the log holds.
+pub fn batch_of(record: Record<'_>) -> Result<Batch, StorageError> {
+    let batch = Batch::decode(Bytes::copy_from_slice(record.payload)).ok();
+    batch
+        .filter(|batch| (batch.previous.0, batch.last.0) == (record.previous, record.key))
+        .ok_or(StorageError::Malformed(Zxid(record.key)))
+}
+
+/// After an error the state holds part of the batch, and is of no use.
+pub(super) fn apply_batch(state: &mut State, batch: &Batch) -> Result<(), StorageError> {
+    let mut lookahead = lookahead_of(batch);
+    for txn in txns_of(batch) {
+        lookahead.step(state.tree());
+        let (stamp, txn) = txn.map_err(|_| StorageError::Malformed(batch.last))?;
+        state.apply(stamp, &txn, &mut (), None)?;
+    }
+    Ok(())
 }
 
 impl Replay {
@@ -192,18 +211,9 @@ impl Replay {
         if !self.is_connected {
             return Ok(());
         }
-        let malformed = |_| StorageError::Malformed(Zxid(record.key));
-        let batch = Batch::decode(Bytes::copy_from_slice(record.payload)).map_err(malformed)?;
-        if (batch.previous.0, batch.last.0) != (record.previous, record.key) {
-            return Err(StorageError::Malformed(Zxid(record.key)));
-        }
+        let batch = batch_of(record)?;
         while let Some(earlier) = self.unapplied.pop_front_if(|b| b.last <= batch.committed) {
-            let mut lookahead = lookahead_of(&earlier);
-            for txn in txns_of(&earlier) {
-                lookahead.step(self.state.tree());
-                let (stamp, txn) = txn.map_err(|_| StorageError::Malformed(earlier.last))?;
-                self.state.apply(stamp, &txn, &mut (), None)?;
-            }
+            apply_batch(&mut self.state, &earlier)?;
             self.bytes += earlier.bytes().len() as u64;
         }
         self.unapplied.push_back(batch);

@@ -1,0 +1,100 @@
+//! `zabractl snapshot dump`.
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use zabra::replica::storage::{STATE_DIRECTORY, load_snapshot, snapshot_zxid};
+use zabra::state::State;
+use zabra::tree::{Node, NodeId};
+use zabra_wal::Disk;
+
+use crate::location::Location;
+use crate::output::{Output, Style};
+use crate::{Verdict, describe, path_hasher, warn};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A snapshot, or a dataDir for its newest sound one
+    #[arg(value_name = "FILE_OR_DIR")]
+    path: PathBuf,
+    #[command(flatten)]
+    style: Style,
+}
+
+pub fn run(Arguments { path, style }: &Arguments) -> Result<Verdict> {
+    let Location { disk, file } = Location::find(path, STATE_DIRECTORY)?;
+    let names = match file {
+        Some(name) => vec![name],
+        None => disk.list()?.into_iter().filter(|name| snapshot_zxid(name).is_some()).collect(),
+    };
+    ensure!(
+        !names.is_empty(),
+        "there is no snapshot in {path:?}; name a dataDir, or if the server has taken none yet, \
+         use `zabractl wal dump`"
+    );
+    let mut verdict = Verdict::Sound;
+    for name in names.iter().rev() {
+        match load_snapshot(&disk, name, path_hasher()) {
+            Err(error) if error.is_damage() => warn(error),
+            loaded => {
+                print(&loaded?, &mut Output::new(*style))?;
+                break;
+            }
+        }
+        verdict = Verdict::Damaged;
+    }
+    Ok(verdict)
+}
+
+fn print(state: &State, out: &mut Output) -> io::Result<()> {
+    out.line(|out| {
+        out.column("type").word("snapshot");
+        out.column("zxid").id(state.zxid().0);
+        out.field("sessions").number(state.sessions().iter().len());
+        out.field("nodes").number(state.tree().node_count());
+    })?;
+    let mut sessions: Vec<_> = state.sessions().iter().collect();
+    sessions.sort_unstable_by_key(|session| session.id);
+    for session in sessions {
+        out.line(|out| {
+            out.column("type").word("session");
+            out.column("session").id(session.id.0);
+            out.field("timeoutMs").number(session.timeout_ms);
+            out.field("server").number(session.owner.0);
+            out.field("ephemeralCount").number(state.tree().ephemerals(session.id).len());
+            out.field("closing").flag(session.closing);
+        })?;
+    }
+    // An explicit stack, since a tree may be deeper than the thread's.
+    let mut pending = vec![state.tree().node(NodeId::ROOT)];
+    while let Some(node) = pending.pop() {
+        out.line(|out| describe_node(out, node))?;
+        let first_child = pending.len();
+        pending.extend(node.children());
+        pending[first_child..].sort_unstable_by(|a, b| b.name().cmp(a.name()));
+    }
+    out.flush()
+}
+
+fn describe_node(out: &mut Output, node: Node<'_>) {
+    let stat = node.stat();
+    out.column("type").word("node");
+    out.path(Some(&node.path()));
+    describe::mode(out, node.lifetime());
+    out.field("stat").record(|out| {
+        for (name, zxid) in [("czxid", stat.czxid), ("mzxid", stat.mzxid), ("pzxid", stat.pzxid)] {
+            out.field(name).id(zxid.0);
+        }
+        out.field("ctime").time(stat.ctime);
+        out.field("mtime").time(stat.mtime);
+        out.field("version").number(stat.version);
+        out.field("cversion").number(stat.cversion);
+        out.field("aversion").number(stat.aversion);
+        out.field("ephemeralOwner").id(stat.ephemeral_owner.0);
+        out.field("dataLength").number(stat.data_length);
+        out.field("numChildren").number(stat.num_children);
+    });
+    describe::acl(out, node.acl().list());
+    out.data(node.data());
+}

@@ -1,0 +1,8 @@
+//! The `zabractl wal` commands.
+
+pub mod dump;
+mod filter;
+pub mod salvage;
+mod source;
+pub mod stats;
+pub mod verify;
