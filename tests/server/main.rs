@@ -1,0 +1,15 @@
+//! Real `zabra` processes on loopback, tested as clients and operators meet them.
+//!
+//! `ZABRA_TEST_FULL_SIZE=1 cargo test --release --test server load -- --nocapture --test-threads 1`
+//! runs the load tests at full size, and prints the worst ping and the peak memory of each.
+
+#[macro_use]
+mod harness;
+
+mod access;
+mod data;
+mod durability;
+mod failover;
+mod membership;
+mod sessions;
+mod watches;
