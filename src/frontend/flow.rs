@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::connection::{Connection, Phase};
+use super::requests::MAX_SET_WATCHES_BYTES;
 use super::{Common, Frontend};
 use crate::message::{SocketId, SocketOp};
 
@@ -21,8 +22,8 @@ impl Common {
         let pending = connection.input.pending();
         let declared = pending.first_chunk().map_or(0, |prefix| u32::from_be_bytes(*prefix));
         let frame_len = 4 + declared as usize;
-        let is_large =
-            (limits.input_bytes + 1..=4 + self.settings.max_request_bytes).contains(&frame_len);
+        let longest = self.settings.max_request_bytes.max(MAX_SET_WATCHES_BYTES);
+        let is_large = (limits.input_bytes + 1..=4 + longest).contains(&frame_len);
         if connection.phase != Phase::Open || !is_large {
             return pending.len() < limits.input_bytes;
         }

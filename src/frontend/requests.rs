@@ -11,9 +11,9 @@ use super::watches::Kinds;
 use super::{Common, Halt};
 use crate::message::{Route, SocketId};
 use crate::proto::{
-    ErrorCode, EventType, Malformed, OpCode, PING_XID, Put, Read, Reader, Request, RequestHeader,
-    SetWatches, WatchEvent, WatchRequest, Write, Zxid, path_of, put_error_reply, put_reply,
-    split_frame,
+    BadLength, ErrorCode, EventType, Malformed, OpCode, PING_XID, Put, Read, Reader, Request,
+    RequestHeader, SetWatches, WatchEvent, WatchRequest, Write, Zxid, path_of, put_error_reply,
+    put_reply, split_frame,
 };
 use crate::state::{Attachment, Caller, Intent, State};
 
@@ -22,6 +22,8 @@ const REQUESTS_PER_TURN: u32 = 1024;
 const REPLY_BYTES_PER_TURN: usize = 256 * 1024;
 /// Charged for each reply that the replica will make, beyond any data in it.
 const REPLY_BYTES: usize = 128;
+/// Some clients restore all their watches in one request. Refused, they would reconnect for ever.
+pub(super) const MAX_SET_WATCHES_BYTES: usize = 8 << 20;
 
 /// One pass over one connection's input.
 struct Pass<'a> {
@@ -66,7 +68,9 @@ impl Pass<'_> {
         let limit = self.common.settings.max_request_bytes;
         let output_limit = self.connection.output.len() + REPLY_BYTES_PER_TURN;
         while self.taken < REQUESTS_PER_TURN && self.connection.output.len() < output_limit {
-            let frame = match split_frame(&input.buffer[input.handled..], limit) {
+            let pending = &input.buffer[input.handled..];
+            let split = split_frame(pending, limit).or_else(|error| split_watches(pending, error));
+            let frame = match split {
                 Ok(Some(frame)) => frame,
                 Ok(None) => return Halt::ForInput,
                 Err(error) => {
@@ -272,6 +276,16 @@ impl Pass<'_> {
                 None => self.common.watches.add(self.id, path, kinds),
             }
         }
+    }
+}
+
+/// Splits off a frame that is too long for any request but a setWatches, if it is one.
+#[cold]
+fn split_watches(input: &[u8], too_long: BadLength) -> Result<Option<&[u8]>, BadLength> {
+    let frame = split_frame(input, MAX_SET_WATCHES_BYTES)?;
+    match Reader::new(&input[4..]).read::<RequestHeader>().map(|header| header.opcode) {
+        Ok(Some(OpCode::SetWatches | OpCode::SetWatches2)) | Err(Malformed) => Ok(frame),
+        Ok(_) => Err(too_long),
     }
 }
 
