@@ -32,6 +32,8 @@ pub(super) fn measurements(
         "uptime": status.uptime.as_millis(),
         "global_sessions": status.session_count,
         "local_sessions": 0,
+        // Zabra's own: a warning that a version or a sequence number is about to wrap.
+        "max_node_counter": status.highest_counter,
     }
     let activity = match status.mode {
         Mode::Standalone => return all,

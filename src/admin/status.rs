@@ -52,6 +52,7 @@ pub struct Status {
     pub node_count: usize,
     pub ephemeral_count: usize,
     pub payload_bytes: u64,
+    pub highest_counter: i32,
     pub session_count: usize,
     /// For all frontends together.
     pub clients: Summary,
@@ -84,6 +85,7 @@ impl Status {
             node_count: state.tree().node_count() + 1,
             ephemeral_count: state.tree().ephemeral_count(),
             payload_bytes: state.tree().payload_bytes(),
+            highest_counter: state.tree().highest_counter(),
             session_count: state.sessions().iter().len(),
             clients: Summary::default(),
             leading_for: uptime.saturating_sub(leading_since),

@@ -16,6 +16,8 @@ pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod txn;
+#[cfg(test)]
+mod wrap_tests;
 
 pub use apply::{Diverged, Event, Observer, Stamp};
 pub use auth::{Credentials, Identities, masked_id};

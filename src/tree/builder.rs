@@ -26,6 +26,7 @@ impl TreeBuilder {
             kept: Default::default(),
             digest: Default::default(),
             payload_bytes: 0,
+            highest_counter: 0,
         };
         tree.slots.insert(Slot::default());
         Self { tree, roots: 0 }

@@ -43,6 +43,7 @@ pub struct Tree {
     kept: IdMap<SessionId, Vec<NodeId>>,
     digest: Wrapping<u64>,
     payload_bytes: u64,
+    highest_counter: i32,
 }
 
 impl Tree {
@@ -125,6 +126,12 @@ impl Tree {
         self.payload_bytes
     }
 
+    /// The highest version or sequence number that any node has had since this tree was loaded.
+    /// They wrap after `i32::MAX`, which few clients expect.
+    pub fn highest_counter(&self) -> i32 {
+        self.highest_counter
+    }
+
     /// Equal for equal trees, whatever their slots. Kept up to date by every change.
     pub fn digest(&self) -> u64 {
         self.digest.0
@@ -138,6 +145,7 @@ impl Tree {
             let extra = tree.extra_mut(parent);
             extra.pzxid = image.czxid;
             extra.children_created = extra.children_created.wrapping_add(1);
+            tree.highest_counter = extra.children_created.max(tree.highest_counter);
         });
         self.count_descendants(parent, 1);
         self.index.insert(key.hash, id);
@@ -180,6 +188,7 @@ impl Tree {
         time: i64,
     ) {
         self.digest -= self.node(id).content_digest();
+        self.highest_counter = self.highest_counter.max(version);
         let bytes = data.unwrap_or_default();
         let slot = &mut self.slots[id.0];
         let (old_blob, old_len) = (slot.blob, slot.blob_len());
@@ -216,6 +225,7 @@ impl Tree {
 
     fn fill(&mut self, id: NodeId, image: NodeImage<'_>) {
         let NodeImage { lifetime, pzxid, aversion, children_created, .. } = image;
+        self.highest_counter = self.highest_counter.max(image.version).max(children_created);
         self.slots[id.0] = Slot {
             czxid: image.czxid,
             mzxid: image.mzxid,
