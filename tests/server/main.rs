@@ -7,9 +7,14 @@
 mod harness;
 
 mod access;
+mod bad_input;
+mod damage;
 mod data;
 mod durability;
 mod failover;
+mod load;
 mod membership;
 mod sessions;
+mod start;
 mod watches;
+mod words;

@@ -27,7 +27,7 @@ fn path_and_number(path: &str, number: i32) -> impl FnOnce(&mut Vec<u8>) {
 
 /// `lists` are of data, existence, child, persistent and recursive watches.
 #[track_caller]
-fn restore(raw: &mut Raw, seen: Zxid, lists: [&[&str]; 5]) {
+pub fn restore(raw: &mut Raw, seen: Zxid, lists: [&[&str]; 5]) {
     let reply = raw.call(OpCode::SetWatches2, |out| {
         out.put_u64(seen.0);
         for list in lists {

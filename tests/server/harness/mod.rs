@@ -2,6 +2,7 @@
 
 mod client;
 mod ensemble;
+mod pulse;
 mod raw;
 mod server;
 mod writers;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use client::{EPHEMERAL, Nodes, PERSISTENT, SEQUENTIAL, SESSION_TIMEOUT, Wait, connect};
 pub use ensemble::Ensemble;
+pub use pulse::Pulse;
 pub use raw::{Raw, create, set_data};
 pub use server::{Server, free_address};
 pub use writers::Writers;

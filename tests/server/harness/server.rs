@@ -144,6 +144,16 @@ impl Server {
         });
     }
 
+    /// It exits with `status`, and its last line has all of `phrases`.
+    #[track_caller]
+    pub fn assert_refuses_to_start(&mut self, status: i32, phrases: &[&str]) {
+        self.spawn();
+        assert_eq!(self.wait_for_exit().code(), Some(status));
+        let log = self.log();
+        let last = log.lines().last().unwrap();
+        assert!(phrases.iter().all(|phrase| last.contains(phrase)), "expected {phrases:?}");
+    }
+
     fn child(&mut self) -> &mut Child {
         self.process.as_mut().expect("it is running")
     }
@@ -212,6 +222,12 @@ impl Server {
     pub fn metric(&self, key: &str) -> u64 {
         let prefix = format!("zk_{key}\t");
         eventually(key, || value_after(&self.word("mntr"), &prefix)?.parse().ok())
+    }
+
+    pub fn peak_memory_bytes(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let kib = value_after(&status, "VmHWM:").unwrap().trim_end_matches("kB").trim();
+        kib.parse::<usize>().unwrap() << 10
     }
 
     /// Of the latest run.
