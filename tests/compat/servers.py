@@ -59,21 +59,25 @@ def _is_free(port):
 
 
 class Server:
-    def __init__(self, kind, directory, port, settings, properties):
-        self.port = port
-        self.address = f"{HOST}:{port}"
+    def __init__(self, kind, directory, port, settings, properties=(), host=HOST, launcher=()):
+        self.host, self.port = host, port
+        self.address = f"{host}:{port}"
         self.log = directory / "log.txt"
         config = directory / "zoo.cfg"
         settings = {**settings, "dataDir": directory / "data", "clientPort": port}
         config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        with self.log.open("w") as log:
+        self._command = [*launcher, *command(kind, config, properties)]
+        self.start()
+
+    def start(self):
+        with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                command(kind, config, properties), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     def ask(self, word, timeout=20):
         """The answer to a four-letter word."""
-        with socket.create_connection((HOST, self.port), timeout) as connection:
+        with socket.create_connection((self.host, self.port), timeout) as connection:
             connection.sendall(word.encode())
             return b"".join(iter(lambda: connection.recv(65536), b"")).decode()
 

@@ -116,7 +116,9 @@ class Requests:
     def set_watches(self):
         op, lists = self._pick((Op.SET_WATCHES, 3), (Op.SET_WATCHES2, 5))
         since = Zxid(max(0, self.last_zxid - self._pick(0, 1, 5, 50, 500)))
-        paths = [[self._echoed_path() or "" for _ in range(self._pick(0, 1, 1, 3))] for _ in range(lists)]
+        paths = [
+            [self._echoed_path() or "" for _ in range(self._pick(0, 1, 1, 3))] for _ in range(lists)
+        ]
         if self._chance(0.05):
             paths[0] = self._pick(None, [None])
         return Request(op, (since, *paths))

@@ -128,9 +128,9 @@ class Reader:
 
 
 class Connection:
-    def __init__(self, port, source=HOST):
+    def __init__(self, port, source=HOST, host=HOST, timeout=REPLY_SECONDS):
         self.port = port
-        self._socket = socket.create_connection((HOST, port), REPLY_SECONDS, (source, 0))
+        self._socket = socket.create_connection((host, port), timeout, (source, 0))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._input = self._socket.makefile("rb")
 
