@@ -9,7 +9,6 @@ mod report;
 mod tree;
 mod workload;
 
-use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -19,7 +18,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use args::Args;
 use client::Target;
-use ensemble::Ensemble;
+use ensemble::ThrowAway;
 use tree::Tree;
 
 /// The throw-away servers run in this binary, and must allocate as `zabra` does.
@@ -27,8 +26,8 @@ use tree::Tree;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    if env::args_os().nth(1).is_some_and(|first| first == ensemble::SERVE) {
-        return ensemble::serve(env::args_os().take(1).chain(env::args_os().skip(2)));
+    if let Some(status) = zabra_launcher::serve_if_asked() {
+        return status;
     }
     match bench(&Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -51,9 +50,9 @@ fn bench(args: &Args) -> Result<()> {
         workload::run(&plan, &Target { servers, patience: args.timeout }, &tree, clean_up)
     };
     let report = if args.servers.is_empty() {
-        let mut ensemble = Ensemble::start().context("cannot start a local ensemble")?;
-        let outcome = run(ensemble.servers()?, false);
-        ensemble.check_alive().and(outcome)?
+        let mut local = ThrowAway::start().context("cannot start a local ensemble")?;
+        let outcome = run(local.servers()?, false);
+        local.ensemble.check_alive().and(outcome)?
     } else {
         run(args.servers.clone(), !args.keep)?
     };
