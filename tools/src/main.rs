@@ -1,8 +1,10 @@
 //! The `zabractl` command: its subcommands, and how a failure becomes a line and a status.
 
+mod connection;
 mod describe;
 mod location;
 mod output;
+mod recipes;
 mod snapshot;
 mod wal;
 
@@ -16,7 +18,17 @@ use zabra::tree::PathHasher;
 /// The operator's tool for Zabra.
 #[derive(Parser)]
 #[command(name = "zabractl", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: connection::Connection,
+}
+
+#[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Recipe(recipes::Command),
     /// Read, check or salvage a server's transaction log
     #[command(subcommand)]
     Wal(WalCommand),
@@ -54,22 +66,27 @@ enum Verdict {
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
-    let result = match Command::try_parse() {
-        Ok(Command::Wal(WalCommand::Dump(arguments))) => wal::dump::run(&arguments),
-        Ok(Command::Wal(WalCommand::Verify(arguments))) => wal::verify::run(&arguments),
-        Ok(Command::Wal(WalCommand::Stats(arguments))) => wal::stats::run(&arguments),
-        Ok(Command::Wal(WalCommand::Salvage(arguments))) => wal::salvage::run(&arguments),
-        Ok(Command::Snapshot(SnapshotCommand::Dump(arguments))) => snapshot::run(&arguments),
-        Err(error) => Err(usage_error(&error)),
-    };
-    match result {
-        Ok(verdict) => ExitCode::from(verdict as u8),
+    match Arguments::try_parse().map_err(|error| usage_error(&error)).and_then(run) {
+        Ok(status) => ExitCode::from(status),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             warn(format_args!("{error:#}"));
             ExitCode::from(FAILED)
         }
     }
+}
+
+/// Returns the exit status.
+fn run(Arguments { command, connection }: Arguments) -> anyhow::Result<u8> {
+    let verdict = match command {
+        Command::Recipe(command) => return recipes::run(&command, &connection),
+        Command::Wal(WalCommand::Dump(arguments)) => wal::dump::run(&arguments),
+        Command::Wal(WalCommand::Verify(arguments)) => wal::verify::run(&arguments),
+        Command::Wal(WalCommand::Stats(arguments)) => wal::stats::run(&arguments),
+        Command::Wal(WalCommand::Salvage(arguments)) => wal::salvage::run(&arguments),
+        Command::Snapshot(SnapshotCommand::Dump(arguments)) => snapshot::run(&arguments),
+    };
+    verdict.map(|verdict| verdict as u8)
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

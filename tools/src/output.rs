@@ -90,6 +90,10 @@ impl Output {
         self.raw(itoa::Buffer::new().format(value));
     }
 
+    pub fn null(&mut self) {
+        self.raw("null");
+    }
+
     pub fn flag(&mut self, value: bool) {
         self.raw(if value { "true" } else { "false" });
     }
@@ -130,7 +134,7 @@ impl Output {
     pub fn path(&mut self, path: Option<&[u8]>) {
         match path {
             Some(path) => self.column("path").text(path),
-            None if self.style.json => _ = self.column("path").raw("null"),
+            None if self.style.json => self.column("path").null(),
             None => {}
         }
     }
@@ -139,8 +143,7 @@ impl Output {
     pub fn data(&mut self, data: Option<&[u8]>) {
         self.field("data");
         let Some(data) = data else {
-            self.raw("null");
-            return;
+            return self.null();
         };
         let Style { json, full } = self.style;
         let mut end = if json || full { data.len() } else { data.len().min(SHOWN_DATA_BYTES) };
