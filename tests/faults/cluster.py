@@ -50,8 +50,9 @@ class Member(Server):
         zxid, colon, digest = self.ask("hash").partition(":")
         return (int(zxid, 16), int(digest)) if colon else None
 
-    def snapshots(self):
-        return {path.name for path in self.data.rglob("*.snap")}
+    def wait_for_snapshot(self):
+        before = set(self.data.rglob("*.snap"))
+        wait_until(f"{self} takes a snapshot", lambda: set(self.data.rglob("*.snap")) - before)
 
 
 class Cluster:

@@ -36,8 +36,8 @@ class Call:
             operation.modified, operation.version, self.owner = reply.unpack("8xq16xi8xq")
 
 
-def create(path, mode, kind=Kind.OTHER, token="", refusals=()):
-    return Call(Operation(kind, path, token), Op.CREATE2, b"", _OPEN_ACL, mode, refusals=refusals)
+def create(path, mode, kind=Kind.OTHER, token="", data=b"", refusals=()):
+    return Call(Operation(kind, path, token), Op.CREATE2, data, _OPEN_ACL, mode, refusals=refusals)
 
 
 def delete(path):

@@ -7,6 +7,7 @@ from shell import wait_until
 from workload import Workload, Writer
 
 WATCH_SECONDS = 2
+NO_ROOM = "No space left on device"
 
 
 @pytest.mark.parametrize("role", ["standalone", "leader", "follower"])
@@ -34,13 +35,34 @@ def test_server_waits_out_a_full_disk(cluster, rng, role):
         workload.wait_for_progress()
     workload.audit(victim)
     cluster.check_replicas_equal()
-    print(f"{restarts(victim)} restarts, {workload.history.summary()}")
+    print(workload.history.summary())
     if others:
         assert cluster.epoch() - first_epoch == (1 if role == "leader" else 0)
 
 
-def restarts(member):
-    return member.log.read_text().count("starting again")
+def test_follower_waits_for_room_for_the_leaders_snapshot(cluster, rng):
+    cluster.start(3, {"snapCount": 100}, disk_megabytes=256)
+    leader, first_epoch = cluster.leader(), cluster.epoch()
+    victim = cluster.others(leader)[0]
+    workload = Workload(cluster, rng)
+    victim.kill()
+    # Random, so that the snapshot cannot be compressed into the room that is left.
+    workload.plant({f"/bulk-{n}": rng.randbytes(1_000_000) for n in range(12)})
+    victim.disk.fill()
+    victim.disk.free(megabytes=8)
+    with workload.running([Writer] * 3):
+        # The leader keeps its log back to the third of them.
+        for _ in range(8):
+            leader.wait_for_snapshot()
+    victim.start()
+    wait_until(f"{victim} runs out of room", lambda: NO_ROOM in victim.log.read_text())
+    check_waits_quietly(victim)
+
+    victim.disk.free()
+    cluster.wait_until_serving()
+    workload.audit(victim)
+    cluster.check_replicas_equal()
+    assert cluster.epoch() == first_epoch
 
 
 def wait_until_out_of_room(member, times):
@@ -53,7 +75,7 @@ def wait_until_out_of_room(member, times):
 
 def check_waits_quietly(member):
     process = psutil.Process(member.process.pid)
-    before = restarts(member)
+    before = member.log.read_text()
     percent = process.cpu_percent(interval=WATCH_SECONDS)
-    assert percent < 10, f"{member} spins:\n{member.log.read_text()[-2000:]}"
-    assert restarts(member) == before
+    news = member.log.read_text().removeprefix(before)
+    assert percent < 10 and NO_ROOM not in news, f"{member} spins at {percent}%:\n{news[-2000:]}"

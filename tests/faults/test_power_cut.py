@@ -5,7 +5,6 @@ import time
 import pytest
 
 import checker
-from shell import wait_until
 from workload import Workload, Writer
 
 ROUNDS = 4
@@ -20,7 +19,7 @@ def cut_power_repeatedly(cluster, rng, size, rounds, settings=None):
     for _ in range(rounds):
         with workload.running([Writer] * 6):
             workload.wait_for_progress()
-            wait_for_snapshot(rng.choice(members))
+            rng.choice(members).wait_for_snapshot()
             time.sleep(rng.uniform(0, 0.7))
             for member in members:
                 member.pause()
@@ -39,11 +38,6 @@ def cut_power_repeatedly(cluster, rng, size, rounds, settings=None):
             member.start()
         cluster.check_replicas_equal()
     print(f"{rounds} power cuts, {workload.history.summary()}")
-
-
-def wait_for_snapshot(member):
-    before = member.snapshots()
-    wait_until(f"{member} takes a snapshot", lambda: member.snapshots() - before)
 
 
 @pytest.mark.parametrize("size", [1, 3])

@@ -121,8 +121,11 @@ class Workload:
         self.history, self.tokens = History(), itertools.count(1)
         self.may_unlock = True
         self.clients, self._futures = [], []
-        nodes = [calls.create(path, calls.PERSISTENT) for path in (ITEMS, *REGISTERS)]
-        self._ask_once(cluster.leader(), nodes)
+        self.plant(dict.fromkeys((ITEMS, *REGISTERS), b""))
+
+    def plant(self, nodes):
+        for path, data in nodes.items():
+            self._ask_once(self.cluster.leader(), [calls.create(path, calls.PERSISTENT, data=data)])
 
     @contextmanager
     def running(self, roles):
