@@ -31,7 +31,7 @@ use links::Links;
 use outbox::Outbox;
 use proposer::Proposer;
 use service::Service;
-use snapshotter::Snapshotter;
+use snapshotter::{RETRY_AFTER, Snapshotter};
 use storage::{FileJob, FileResult, LogJob};
 
 /// The write lock is given up after about this much of batches and replies, to let reads in.
@@ -99,6 +99,9 @@ pub struct Replica {
     snapshotter: Snapshotter,
     /// A leader's snapshot, with the attempt that stored it.
     received: Option<(u64, Box<State>)>,
+    /// An attempt whose snapshot could not be stored, and when to give it up. The next attempt
+    /// begins at once, so without the wait a full disk would have the leader send without pause.
+    failed_store: Option<(u64, Uptime)>,
     pub work: Work,
 }
 
@@ -119,6 +122,7 @@ impl Replica {
             proposer: None,
             snapshotter: Snapshotter::new(settings.snapshots, replayed_bytes),
             received: None,
+            failed_store: None,
             work: Work::default(),
             settings,
             exchange,
@@ -170,7 +174,9 @@ impl Replica {
                 self.zab.on_fetched(fetch, fetched);
             }
             FileResult::ChunkStored { attempt } => self.zab.on_chunk_stored(attempt),
-            FileResult::StoreFailed { attempt } => self.zab.on_snapshot_failed(attempt),
+            FileResult::StoreFailed { attempt } => {
+                self.failed_store = Some((attempt, self.now.uptime + RETRY_AFTER));
+            }
             FileResult::SnapshotStored { attempt, state } => {
                 if let Some((attempt, state)) = self.received.replace((attempt, state)) {
                     self.work.files.extend([FileJob::Discard { attempt }, FileJob::Free(state)]);
@@ -323,6 +329,9 @@ impl Replica {
         let now = self.now.uptime;
         self.links.close_dead(&mut self.zab, now);
         self.mail.forgive_overdrafts();
+        if let Some((attempt, _)) = self.failed_store.take_if(|(_, due)| now >= *due) {
+            self.zab.on_snapshot_failed(attempt);
+        }
         if self.service.has_lost_patience(&self.settings, now) {
             tracing::warn!("closing all client connections: no leader has confirmed a quorum");
             self.reset();

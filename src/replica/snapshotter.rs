@@ -15,7 +15,8 @@ const MAX_BACKLOG_BYTES: usize = 64 << 20;
 const NODE_BYTES: u64 = 64;
 /// The log is kept for a follower that is catching up, until it has grown by this much.
 const MAX_HELD_BYTES: u64 = 4 << 30;
-const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// The pause after a snapshot, taken or received, could not be written.
+pub(super) const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy)]
 pub struct SnapshotPolicy {
