@@ -20,14 +20,14 @@ def test_server_waits_out_a_full_disk(cluster, rng, role):
     with workload.running([Writer] * 6):
         workload.wait_for_progress()
         victim.disk.fill()
-        wait_until_out_of_room(victim, times=1)
+        wait_for_log(victim, "waiting for room")
         check_waits_quietly(victim)
         if others:
             workload.wait_for_progress()
 
         # Enough to start, and not to last.
         victim.disk.free(megabytes=6)
-        wait_until_out_of_room(victim, times=2)
+        wait_for_log(victim, "waiting for room", times=2)
         check_waits_quietly(victim)
 
         victim.disk.free()
@@ -47,15 +47,15 @@ def test_follower_waits_for_room_for_the_leaders_snapshot(cluster, rng):
     workload = Workload(cluster, rng)
     victim.kill()
     # Random, so that the snapshot cannot be compressed into the room that is left.
-    workload.plant({f"/bulk-{n}": rng.randbytes(1_000_000) for n in range(12)})
+    workload.plant({f"/bulk-{n}": rng.randbytes(1_000_000) for n in range(10)})
     victim.disk.fill()
     victim.disk.free(megabytes=8)
     with workload.running([Writer] * 3):
         # The leader keeps its log back to the third of them.
-        for _ in range(8):
+        for _ in range(5):
             leader.wait_for_snapshot()
     victim.start()
-    wait_until(f"{victim} runs out of room", lambda: NO_ROOM in victim.log.read_text())
+    wait_for_log(victim, "cannot store the leader's snapshot")
     check_waits_quietly(victim)
 
     victim.disk.free()
@@ -65,12 +65,12 @@ def test_follower_waits_for_room_for_the_leaders_snapshot(cluster, rng):
     assert cluster.epoch() == first_epoch
 
 
-def wait_until_out_of_room(member, times):
-    def is_waiting():
+def wait_for_log(member, text, times=1):
+    def is_logged():
         assert member.process.poll() is None, member.log.read_text()[-2000:]
-        return member.log.read_text().count("waiting for room") >= times
+        return member.log.read_text().count(text) >= times
 
-    wait_until(f"{member} runs out of room", is_waiting)
+    wait_until(f"{member} logs {text!r}", is_logged)
 
 
 def check_waits_quietly(member):

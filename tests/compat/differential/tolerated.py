@@ -16,7 +16,8 @@
    hangs up before it sends one.
 8. deleteContainer from a client needs the permission to delete. So only the super user sends it.
 9. Two nulls that make ZooKeeper answer MarshallingError get the ordinary treatment: an ACL list
-   inside a multi (InvalidACL), and an id in an entry that has a duplicate (merged). Neither is sent.
+   inside a multi (InvalidACL), and an id in an entry that has a duplicate (merged). Neither is
+   sent.
 10. sync and setWatches echo a path that is not UTF-8, or has a character above U+FFFF, as it was
     sent, where ZooKeeper garbles it. None is sent to them.
 11. A setWatches with a null in it is refused whole, where ZooKeeper keeps the watches before the
