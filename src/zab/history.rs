@@ -133,8 +133,12 @@ impl History {
         }
     }
 
+    /// Only whole batches commit, since synchronisation resumes from the commit point.
     pub fn commit(&mut self, zxid: Zxid) {
-        self.committed = self.committed.max(zxid);
+        let count = self.entries.partition_point(|entry| entry.batch.last <= zxid);
+        if let Some(last) = count.checked_sub(1) {
+            self.committed = self.committed.max(self.entries[last].batch.last);
+        }
     }
 
     pub fn next_to_apply(&self) -> Option<&Batch> {
@@ -162,6 +166,27 @@ impl History {
             self.base = Checkpoint { zxid: batch.last, digest: *digest };
             self.base_bytes = self.bytes_through(1);
             self.entries.pop_front();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::zab::BatchBuilder;
+
+    #[test]
+    fn a_commit_inside_a_batch_stops_before_it() {
+        let pair = |previous: Zxid| {
+            let mut batch = BatchBuilder::new(previous, previous.next(), 2);
+            (0..2).try_for_each(|_| batch.push(|_| Ok::<_, ()>(()))).unwrap();
+            batch.finish(Zxid::ZERO, 0).unwrap()
+        };
+        let start = Checkpoint { zxid: Zxid::ZERO, digest: 0 };
+        let mut history = History::new(start, [Zxid(0), Zxid(2)].map(pair));
+        for (told, committed) in [(1, 0), (3, 2), (1, 2), (4, 4)] {
+            history.commit(Zxid(told));
+            assert_eq!(history.committed, Zxid(committed));
         }
     }
 }
