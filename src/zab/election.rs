@@ -182,7 +182,9 @@ impl Election {
 impl Campaign {
     fn start(member: &mut Member) -> Option<Self> {
         let epochs = member.statuses().map(|(_, status)| status.promise.epoch);
-        let epoch = epochs.fold(member.promise.epoch, u32::max).checked_add(1)?;
+        // The history is ahead of the promise if its files came from elsewhere.
+        let own = member.promise.epoch.max(member.history.last().epoch());
+        let epoch = epochs.fold(own, u32::max).checked_add(1)?;
         let own_promise = member.make_promise(Promise { epoch, standing: Standing::Sound });
         let voters = member.peers.keys().filter(|&&id| member.settings.membership.is_voter(id));
         let asked: BTreeMap<_, _> = voters.map(|&id| (id, false)).collect();
@@ -206,5 +208,29 @@ impl Campaign {
             None => id == member.id(),
         };
         !is_outbid && member.is_quorum(may_promise)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::{Now, Uptime};
+    use crate::config::Config;
+    use crate::replica::Settings;
+    use crate::zab::{Checkpoint, Recovered, Zab};
+
+    #[test]
+    fn a_new_epoch_is_later_than_a_history_that_is_ahead_of_the_promise() {
+        let recovered = Recovered {
+            promise: Promise { epoch: 1, standing: Standing::Sound },
+            applied: Checkpoint { zxid: Zxid::new(7, 3), digest: 0 },
+            unapplied: [].into(),
+        };
+        let now = Now { uptime: Uptime::ZERO, unix_ms: 0 };
+        let mut zab = Zab::new(Settings::from(&Config::default()).zab, recovered, now);
+        zab.step();
+        zab.on_durable(1);
+        zab.step();
+        assert_eq!((zab.leader(), zab.promise().epoch), (Some(ServerId(1)), 8));
     }
 }
