@@ -8,6 +8,7 @@ pub mod admin;
 pub mod clock;
 pub mod config;
 pub mod frontend;
+pub mod histogram;
 pub mod message;
 pub mod proto;
 pub mod replica;

@@ -150,7 +150,8 @@ fn kubernetes_sample_starts_once_it_has_a_secret() {
     assert_eq!((config.retained_snapshots, config.snap_count), (3, Some(100_000)));
     assert_eq!(config.allowed_words, ["srvr", "mntr", "ruok"]);
     setup.fails("/dev/urandom");
-    setup.with(SECRET).notes(Level::Warning, "metrics will not be served");
+    assert_eq!(config.http.metrics_address.unwrap().to_string(), "0.0.0.0:7000");
+    setup.with(SECRET).notes(Level::Info, "preAllocSize");
 }
 
 #[test]
@@ -399,7 +400,7 @@ fn a_test_harness_launch_starts_with_warnings() {
         "-Dfile.encoding=UTF-8 -Dreadonlymode.enabled=true -Dzookeeper.log.dir=/l \
          -Dzookeeper.root.logger=INFO -Dlog4j.configuration=file:/l -Djava.awt.headless=true \
          -Dcom.sun.management.jmxremote -Djava.security.auth.login.config=/jaas.conf \
-         reconfigEnabled=true admin.serverPort=1 ssl.keyStore.location=/k",
+         reconfigEnabled=true admin.restore.enabled=true ssl.keyStore.location=/k",
     );
     let notices = setup.load().unwrap().notices;
     assert!(notices.iter().all(|notice| !notice.text.contains("unknown")), "{notices:#?}");

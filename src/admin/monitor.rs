@@ -1,5 +1,7 @@
 //! The measurements of `mntr`, under ZooKeeper's names.
 
+use serde_json::{Value, json};
+
 use super::{Mode, Resources, Status, VERSION};
 use crate::config::Membership;
 
@@ -7,10 +9,10 @@ pub(super) fn measurements(
     status: &Status,
     resources: Resources,
     membership: &Membership,
-) -> Vec<(&'static str, String)> {
+) -> Vec<(&'static str, Value)> {
     let mut all = Vec::new();
     macro_rules! add {
-        ($($key:literal: $value:expr,)*) => { all.extend([$(($key, $value.to_string())),*]) };
+        ($($key:literal: $value:expr,)*) => { all.extend([$(($key, json!($value))),*]) };
     }
     let (min_latency, avg_latency, max_latency) = status.latency();
     add! {
@@ -29,7 +31,7 @@ pub(super) fn measurements(
         "approximate_data_size": status.payload_bytes,
         "open_file_descriptor_count": resources.open_files,
         "max_file_descriptor_count": resources.max_open_files,
-        "uptime": status.uptime.as_millis(),
+        "uptime": status.uptime.as_millis() as u64,
         "global_sessions": status.session_count,
         "local_sessions": 0,
         // Zabra's own: a warning that a version or a sequence number is about to wrap.
@@ -37,12 +39,13 @@ pub(super) fn measurements(
     }
     let activity = match status.mode {
         Mode::Standalone => return all,
-        Mode::Leader => "leading",
-        Mode::Follower => "following",
-        Mode::Observer => "observing",
+        Mode::Leader => "leading - broadcast",
+        Mode::Follower => "following - broadcast",
+        Mode::Observer => "observing - broadcast",
+        Mode::Looking => "leaderelection",
     };
     add! {
-        "peer_state": format!("{activity} - broadcast"),
+        "peer_state": activity,
         "quorum_size": membership.voters().count(),
     }
     if status.mode == Mode::Leader {
@@ -55,7 +58,7 @@ pub(super) fn measurements(
             "synced_non_voting_followers": 0,
             "synced_observers": synced().count() - followers,
             "pending_syncs": status.pending_confirmations,
-            "leader_uptime": status.leading_for.as_millis(),
+            "leader_uptime": status.leading_for.as_millis() as u64,
             "last_proposal_size": last_size,
             "min_proposal_size": min_size,
             "max_proposal_size": max_size,

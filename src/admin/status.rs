@@ -1,18 +1,22 @@
 //! The facts that every kind of report is made from.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, ServerId};
 use crate::frontend::{ConnectionReport, Summary, WatchReport};
+use crate::histogram::Histogram;
 use crate::proto::{SessionId, Zxid};
-use crate::replica::{BatchSizes, Replica};
+use crate::replica::{BatchSizes, Measurements, Replica, SnapshotRecord};
 use crate::state::State;
-use crate::zab::Progress;
+use crate::zab::{Progress, Stance};
 
 /// A running server, as the reports see it. Each call gathers only what it returns.
 pub trait Server {
-    /// `None` while it does not serve clients.
+    /// `None` if its replica does not answer.
     fn status(&self) -> Option<Status>;
     fn connections(&self) -> Vec<ConnectionReport>;
     fn watches(&self) -> Vec<WatchReport>;
@@ -22,12 +26,15 @@ pub trait Server {
     fn reset_connection_traffic(&self);
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Mode {
     Standalone,
     Leader,
     Follower,
     Observer,
+    /// Serves no clients: it has no leader, or has not caught up with one.
+    Looking,
 }
 
 impl fmt::Display for Mode {
@@ -37,6 +44,7 @@ impl fmt::Display for Mode {
             Self::Leader => "leader",
             Self::Follower => "follower",
             Self::Observer => "observer",
+            Self::Looking => "looking",
         })
     }
 }
@@ -44,7 +52,9 @@ impl fmt::Display for Mode {
 #[derive(Debug, Clone)]
 pub struct Status {
     pub mode: Mode,
-    pub leader: ServerId,
+    pub leader: Option<ServerId>,
+    /// The servers that this one hears from.
+    pub peers: Vec<(ServerId, Mode)>,
     pub uptime: Duration,
     pub zxid: Zxid,
     pub digest: u64,
@@ -56,6 +66,9 @@ pub struct Status {
     pub session_count: usize,
     /// For all frontends together.
     pub clients: Summary,
+    pub replica: Measurements,
+    pub snapshots: SnapshotRecord,
+    pub flush_latency: Histogram,
     /// The rest is known only to a leader.
     pub leading_for: Duration,
     pub learners: Vec<Progress>,
@@ -64,21 +77,30 @@ pub struct Status {
 }
 
 impl Status {
-    /// All but `clients`. `None` unless the replica has a leader and serves clients.
-    pub fn of(config: &Config, replica: &Replica, state: &State, uptime: Duration) -> Option<Self> {
+    /// All but `clients` and `flush_latency`.
+    pub fn of(config: &Config, replica: &Replica, state: &State, uptime: Duration) -> Self {
         let zab = replica.zab();
-        let leader =
-            zab.leader().filter(|_| replica.is_serving() && zab.synced_spell().is_some())?;
-        let mode = match leader == config.id {
-            _ if config.standalone => Mode::Standalone,
-            true => Mode::Leader,
-            false if config.membership.is_voter(config.id) => Mode::Follower,
-            false => Mode::Observer,
+        let leader = replica.serving_leader();
+        let mode_of = |id, stance| match stance {
+            Stance::Looking(_) => Mode::Looking,
+            Stance::Leading if config.standalone => Mode::Standalone,
+            Stance::Leading => Mode::Leader,
+            Stance::Following(_) if config.membership.is_voter(id) => Mode::Follower,
+            Stance::Following(_) => Mode::Observer,
+        };
+        let mode = match leader {
+            None => Mode::Looking,
+            Some(leader) if leader == config.id => mode_of(config.id, Stance::Leading),
+            Some(leader) => mode_of(config.id, Stance::Following(leader)),
         };
         let (leading_since, batch_sizes) = replica.leadership().unwrap_or((uptime, None));
-        Some(Self {
+        Self {
             mode,
             leader,
+            peers: zab.peers().map(|(id, peer)| (id, mode_of(id, peer.stance))).collect(),
+            replica: replica.measurements().clone(),
+            snapshots: replica.snapshots(),
+            flush_latency: Histogram::default(),
             uptime,
             zxid: state.zxid(),
             digest: state.digest(),
@@ -92,15 +114,23 @@ impl Status {
             learners: zab.progress().collect(),
             pending_confirmations: zab.pending_confirmations(),
             batch_sizes,
-        })
+        }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.mode != Mode::Looking
     }
 
     /// In milliseconds: least, mean and greatest.
-    pub(super) fn latency(&self) -> (u128, String, u128) {
+    pub(super) fn latency(&self) -> (u64, f64, u64) {
         let traffic = &self.clients.traffic;
         let mean = traffic.total_latency.as_secs_f64() * 1e3 / traffic.answered.max(1) as f64;
         let least = traffic.min_latency.unwrap_or_default();
-        (least.as_millis(), format!("{mean:.4}"), traffic.max_latency.as_millis())
+        (
+            least.as_millis() as u64,
+            (mean * 1e4).round() / 1e4,
+            traffic.max_latency.as_millis() as u64,
+        )
     }
 
     /// Last, least and greatest, or −1 before the first proposal.
@@ -122,6 +152,12 @@ pub struct Resources {
     pub max_open_files: u64,
     pub state_bytes: u64,
     pub log_bytes: u64,
+    /// On the fuller of the two directories' disks.
+    pub free_bytes: u64,
+    pub resident_bytes: u64,
+    pub processor_time: Duration,
+    /// The newest snapshot file, and when it was written in Unix seconds.
+    pub last_snapshot: Option<(Zxid, i64)>,
 }
 
 /// What does not change while the server runs.
@@ -131,6 +167,9 @@ pub struct Host {
     pub os_version: String,
     pub working_directory: String,
     pub client_port: Option<u16>,
+    pub http_address: Option<SocketAddr>,
+    /// Random, and new with each start.
+    pub instance: u64,
     pub driver: &'static str,
     pub threads: usize,
 }

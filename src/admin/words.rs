@@ -3,35 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Write};
 use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde_json::Value;
 
 use super::monitor::measurements;
-use super::{Host, Mode, Server, Status, VERSION};
-use crate::config::Config;
-use crate::frontend::{ConnectionReport, Kinds};
+use super::{FIGURES_WORD, Mode, Reporter, Server, Status, VERSION};
+use crate::frontend::{ConnectionReport, Kinds, WatchReport};
 use crate::proto::{OpCode, Reader};
-use crate::replica::storage::{LOG_DIRECTORY, STATE_DIRECTORY};
 
 const WORDS: [&str; 18] = [
     "conf", "cons", "crst", "dirs", "dump", "envi", "gtmk", "hash", "isro", "mntr", "ruok", "srst",
     "srvr", "stat", "stmk", "wchc", "wchp", "wchs",
 ];
 const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
-/// ZooKeeper's default. The mask can be set and read back, and has no effect.
-const DEFAULT_TRACE_MASK: i64 = 306;
 
-pub struct Words {
-    config: Config,
-    host: Host,
-    trace_mask: i64,
-}
-
-impl Words {
-    pub fn new(config: Config, host: Host) -> Self {
-        Self { config, host, trace_mask: DEFAULT_TRACE_MASK }
-    }
-
+impl Reporter {
     /// Empty if there is no such word.
-    pub fn answer(&mut self, server: &impl Server, word: [u8; 4], argument: &[u8]) -> String {
+    pub fn word(&self, server: &impl Server, word: [u8; 4], argument: &[u8]) -> String {
+        if word == FIGURES_WORD.as_bytes() {
+            let figures = server.status().map(|status| self.figures(&status));
+            return serde_json::to_string(&figures).expect("the keys are strings") + "\n";
+        }
         let mut text = String::new();
         if let Some(word) = WORDS.into_iter().find(|known| known.as_bytes() == word) {
             self.write(server, word, argument, &mut text).expect("a String takes any write");
@@ -40,25 +33,27 @@ impl Words {
     }
 
     fn write(
-        &mut self,
+        &self,
         server: &impl Server,
         word: &str,
         argument: &[u8],
         out: &mut String,
     ) -> fmt::Result {
-        if !self.config.allowed_words.iter().any(|allowed| allowed == word || allowed == "*") {
+        if !self.allows(word) {
             return writeln!(out, "{word} is not executed because it is not in the whitelist.");
         }
-        if word == "stmk" {
-            self.trace_mask = Reader::new(argument).read().unwrap_or(self.trace_mask);
+        if word == "stmk"
+            && let Ok(mask) = Reader::new(argument).read()
+        {
+            self.trace_mask.store(mask, Relaxed);
         }
         match word {
             "ruok" => return write!(out, "imok"),
             "envi" => return self.write_environment(out),
-            "gtmk" | "stmk" => return write!(out, "{}", self.trace_mask),
+            "gtmk" | "stmk" => return write!(out, "{}", self.trace_mask.load(Relaxed)),
             _ => {}
         }
-        let Some(status) = server.status() else {
+        let Some(status) = server.status().filter(Status::is_serving) else {
             return out.write_str(if word == "isro" { "null" } else { NOT_SERVING });
         };
         match word {
@@ -69,7 +64,7 @@ impl Words {
             "conf" => self.write_configuration(server, out),
             "mntr" => measurements(&status, server.resources(), &self.config.membership)
                 .iter()
-                .try_for_each(|(key, value)| writeln!(out, "zk_{key}\t{value}")),
+                .try_for_each(|(key, value)| writeln!(out, "zk_{key}\t{}", plain(value))),
             "dirs" => {
                 let sizes = server.resources();
                 writeln!(
@@ -93,46 +88,30 @@ impl Words {
     }
 
     fn write_environment(&self, out: &mut String) -> fmt::Result {
-        let Host { name, os_version, working_directory, driver, threads, .. } = &self.host;
-        writeln!(out, "Environment:\nzookeeper.version={VERSION}\nhost.name={}", Text(name))?;
-        // There is no Java here, but tools look for the line.
-        writeln!(out, "java.version=none\nos.name=Linux\nos.arch={}", std::env::consts::ARCH)?;
-        writeln!(out, "os.version={}\nuser.dir={}", Text(os_version), Text(working_directory))?;
-        writeln!(out, "zabra.io.driver={driver}\nzabra.io.threads={threads}")
+        writeln!(out, "Environment:")?;
+        self.environment()
+            .iter()
+            .try_for_each(|(key, value)| writeln!(out, "{key}={}", Text(value)))
     }
 
-    fn write_configuration(&self, server: &impl Server, out: &mut String) -> fmt::Result {
-        let (config, sizes) = (&self.config, server.resources());
-        let or_minus_one = |value: Option<u32>| value.map_or(-1, i64::from);
-        let mut line = |key, value: &dyn Display| writeln!(out, "{key}={value}");
-        line("clientPort", &or_minus_one(self.host.client_port.map(u32::from)))?;
-        line("secureClientPort", &-1)?;
-        line(
-            "dataDir",
-            &Text(config.data_dir.join(STATE_DIRECTORY).as_os_str().as_encoded_bytes()),
-        )?;
-        line("dataDirSize", &sizes.state_bytes)?;
-        let log_directory = config.data_log_dir.join(LOG_DIRECTORY);
-        line("dataLogDir", &Text(log_directory.as_os_str().as_encoded_bytes()))?;
-        line("dataLogSize", &sizes.log_bytes)?;
-        line("tickTime", &config.tick.as_millis())?;
-        line("maxClientCnxns", &config.max_connections_per_address.unwrap_or(0))?;
-        line("minSessionTimeout", &config.min_session_timeout.as_millis())?;
-        line("maxSessionTimeout", &config.max_session_timeout.as_millis())?;
-        line("clientPortListenBacklog", &or_minus_one(config.listen_backlog))?;
-        if config.standalone {
-            return line("serverId", &0);
+    pub(super) fn write_configuration(
+        &self,
+        server: &impl Server,
+        out: &mut String,
+    ) -> fmt::Result {
+        for (key, value) in self.configuration(server.resources()) {
+            writeln!(out, "{key}={}", plain(&value))?;
         }
-        let own = config.membership.members[&config.id].addresses.first();
-        line("serverId", &config.id)?;
-        line("initLimit", &config.init_limit)?;
-        line("syncLimit", &config.sync_limit)?;
-        line("electionAlg", &3)?;
-        line("electionPort", &or_minus_one(own.map(|(_, port)| (*port).into())))?;
-        line("quorumPort", &or_minus_one(own.map(|(address, _)| address.port.into())))?;
-        line("peerType", &u8::from(!config.membership.is_voter(config.id)))?;
-        write!(out, "membership: \n{}", config.membership.config_text())
+        if self.config.standalone {
+            return Ok(());
+        }
+        write!(out, "membership: \n{}", self.config.membership.config_text())
     }
+}
+
+/// A string without its quotes, or a number.
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| Text(text).to_string())
 }
 
 /// Shows bytes from outside on one line, with nothing in them that a terminal would act on.
@@ -158,7 +137,7 @@ fn write_summary(
         write_connections(connections, false, out)?;
     }
     let ((least, mean, greatest), clients) = (status.latency(), &status.clients);
-    writeln!(out, "Latency min/avg/max: {least}/{mean}/{greatest}")?;
+    writeln!(out, "Latency min/avg/max: {least}/{mean:.4}/{greatest}")?;
     writeln!(out, "Received: {}\nSent: {}", clients.traffic.received, clients.traffic.sent)?;
     writeln!(out, "Connections: {}\nOutstanding: {}", clients.connections, clients.outstanding)?;
     writeln!(
@@ -211,7 +190,7 @@ fn write_connections(
     writeln!(out)
 }
 
-fn abbreviation(opcode: Option<OpCode>) -> &'static str {
+pub(super) fn abbreviation(opcode: Option<OpCode>) -> &'static str {
     use OpCode::*;
     match opcode {
         Some(Create | Create2 | CreateContainer | CreateTtl) => "CREA",
@@ -241,14 +220,25 @@ fn abbreviation(opcode: Option<OpCode>) -> &'static str {
     }
 }
 
-/// As in ZooKeeper, these words leave out watches on children.
-fn write_watches(server: &impl Server, word: &str, out: &mut String) -> fmt::Result {
+/// As in ZooKeeper, reports leave out watches on children.
+pub(super) fn data_watches(server: &impl Server) -> Vec<WatchReport> {
     let mut watches = server.watches();
     watches.retain(|watch| watch.kinds != Kinds::CHILDREN);
+    watches
+}
+
+/// The distinct sessions, and the distinct paths.
+pub(super) fn count_watched(watches: &[WatchReport]) -> (usize, usize) {
+    let sessions: BTreeSet<_> = watches.iter().map(|watch| watch.session).collect();
+    let paths: BTreeSet<_> = watches.iter().map(|watch| &watch.path).collect();
+    (sessions.len(), paths.len())
+}
+
+fn write_watches(server: &impl Server, word: &str, out: &mut String) -> fmt::Result {
+    let watches = data_watches(server);
     if word == "wchs" {
-        let sessions: BTreeSet<_> = watches.iter().map(|watch| watch.session).collect();
-        let paths: BTreeSet<_> = watches.iter().map(|watch| &watch.path).collect();
-        writeln!(out, "{} connections watching {} paths", sessions.len(), paths.len())?;
+        let (sessions, paths) = count_watched(&watches);
+        writeln!(out, "{sessions} connections watching {paths} paths")?;
         return writeln!(out, "Total watches:{}", watches.len());
     }
     let mut groups = BTreeMap::<_, Vec<_>>::new();

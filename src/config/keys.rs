@@ -17,6 +17,7 @@ pub(super) fn settings(entries: &mut Entries) -> Result<Config, ConfigError> {
     storage(&mut config, entries)?;
     timing(&mut config, entries)?;
     clients(&mut config, entries)?;
+    config.http = super::http::settings(entries)?;
     tree(&mut config, entries)?;
     runtime(&mut config, entries)?;
     Ok(config)

@@ -5,6 +5,7 @@
 
 mod ensemble;
 mod entries;
+mod http;
 mod jaas;
 mod keys;
 mod membership;
@@ -18,6 +19,7 @@ use std::io;
 use std::path::Path;
 
 use entries::Entries;
+pub use http::Http;
 pub use membership::{Endpoint, Group, Member, Membership, Role, ServerId};
 pub use report::{ConfigError, Level, Notice};
 pub use settings::{Config, DriverChoice};

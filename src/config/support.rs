@@ -41,6 +41,7 @@ const RULES: &[(When, Verdict, &str)] = &[
     (OFF, Refuse("TLS for clients"), "secureClientPort"),
     (Is(true), Refuse("TLS for clients"), "client.portUnification"),
     (Is(true), Refuse("TLS between servers"), "sslQuorum portUnification"),
+    (Is(true), Refuse("TLS for the HTTP port"), "admin.forceHttps admin.needClientAuth"),
     (Is(true), Refuse("SASL between servers"),
         "quorum.auth.enableSasl quorum.auth.learnerRequireSasl quorum.auth.serverRequireSasl"),
     (Is(true), Refuse("required authentication"), "enforce.auth.enabled sessionRequireClientSASLAuth"),
@@ -65,9 +66,9 @@ const RULES: &[(When, Verdict, &str)] = &[
     (Is(true), Warn("every session will be global"), "localSessionsEnabled localSessionsUpgradingEnabled"),
     (Is(true), Warn("quotas will not be enforced"), "enforceQuota"),
     (Is(true), Warn("TTL nodes of ZooKeeper 3.5.3 will not be recognised"), "emulate353TTLNodes"),
-    (Is(true), Warn("no AdminServer will listen"), "admin.enableServer"),
-    (Not(&["false"]), Warn("no AdminServer will listen"), "admin.*"),
-    (Set, Warn("metrics will not be served over HTTP"), "metricsProvider.*"),
+    (Is(true), NO_TLS, "admin.portUnification"),
+    (Is(true), Warn("restoring over HTTP will be refused; use `zabractl restore`"), "admin.restore.enabled"),
+    (Is(true), Warn("X-Forwarded-For will be ignored"), "IPAuthenticationProvider.usexforwardedfor"),
     (OFF, Warn("observers will connect to the leader"), "observerMasterPort"),
     (Set, Warn("no oracle will break a tie between two voters"), "oraclePath"),
     (Not(&["yes"]), Warn("the leader will serve clients too"), "leaderServes"),
@@ -90,7 +91,10 @@ const RULES: &[(When, Verdict, &str)] = &[
          snapshot.compression.method snapshot.trust.empty digest.enabled closeSessionTxn.enabled \
          serializeLastProcessedZxid.enabled fsync.warningthresholdms globalOutstandingLimit \
          jute.maxbuffer.extrasize enableEagerACLCheck clientTcpKeepAlive tcpKeepAlive cnxTimeout \
-         electionPortBindRetry connectToLearnerMasterLimit syncEnabled multiAddress.reachability*"),
+         electionPortBindRetry connectToLearnerMasterLimit syncEnabled multiAddress.reachability* \
+         admin.httpVersion admin.rateLimiterIntervalInMS metricsProvider.exportJvmInfo \
+         metricsProvider.numWorkerThreads metricsProvider.maxQueueSize \
+         metricsProvider.workerShutdownTimeoutMs"),
 ];
 
 impl When {

@@ -9,6 +9,7 @@ mod greeting;
 mod notices;
 mod report;
 mod requests;
+mod sampler;
 mod settings;
 mod watches;
 
@@ -23,7 +24,8 @@ use rand_chacha::ChaCha20Rng;
 use slotmap::SlotMap;
 
 pub use greeting::Command;
-pub use report::{ConnectionReport, Latest, Summary, Traffic, WatchReport};
+pub use report::{ConnectionReport, Latencies, Latest, Summary, Traffic, WatchReport};
+pub use sampler::{Sample, Sampler};
 pub use settings::{Limits, Settings};
 pub use watches::Kinds;
 
@@ -75,6 +77,10 @@ struct Common {
     pool: BufferPool,
     totals: Totals,
     traffic: Traffic,
+    latencies: Latencies,
+    /// Requests that this turn has answered without the replica.
+    answered_at_once: u32,
+    sampler: Option<Sampler>,
     submission: Submission,
     commands: Vec<Command>,
     complaints: u32,
@@ -122,6 +128,9 @@ impl Frontend {
             pool: BufferPool::default(),
             totals: Totals::default(),
             traffic: Traffic::default(),
+            latencies: Latencies::default(),
+            answered_at_once: 0,
+            sampler: None,
             submission: Submission::default(),
             commands: Vec::new(),
             complaints: 0,
@@ -196,6 +205,7 @@ impl Frontend {
         if self.common.now.uptime >= self.next_tick {
             self.next_tick = self.common.now.uptime + self.common.settings.tick;
             self.common.complaints = 0;
+            self.common.sampler.take_if(|sampler| self.common.now.uptime > sampler.until);
             self.common.should_retry = true;
             self.close_timed_out();
         }

@@ -57,7 +57,9 @@ impl Frontend {
             connection.largest_write = 0;
         }
         connection.heard = common.now.uptime;
-        common.count_replies(connection, count, common.now.uptime.saturating_sub(submitted), zxid);
+        let latency = common.now.uptime.saturating_sub(submitted);
+        common.count_replies(connection, count, latency, zxid);
+        common.latencies.writes.record(latency, count);
         common.schedule(id, connection);
         true
     }

@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::Frontend;
 use super::connection::Connection;
 use super::watches::Kinds;
+use super::{Frontend, Sampler};
+use crate::clock::Uptime;
+use crate::histogram::Histogram;
 use crate::proto::{OpCode, SessionId, Zxid};
 
 /// Counts since the start, or since they were last reset.
@@ -74,7 +76,16 @@ pub struct WatchReport {
 }
 
 #[derive(Debug, Clone, Default)]
+pub struct Latencies {
+    /// Requests that were answered on their own core: from the loop's waking to its turn's end.
+    pub reads: Histogram,
+    /// Requests that went through the replica.
+    pub writes: Histogram,
+}
+
+#[derive(Debug, Clone, Default)]
 pub struct Summary {
+    pub latencies: Latencies,
     pub traffic: Traffic,
     pub connections: usize,
     pub outstanding: u64,
@@ -84,6 +95,8 @@ pub struct Summary {
 impl Summary {
     pub fn add(&mut self, other: &Self) {
         self.traffic.add(&other.traffic);
+        self.latencies.reads.add(&other.latencies.reads);
+        self.latencies.writes.add(&other.latencies.writes);
         self.connections += other.connections;
         self.outstanding += other.outstanding;
         self.watches += other.watches;
@@ -91,8 +104,27 @@ impl Summary {
 }
 
 impl Frontend {
+    /// Call with the time at which a turn's replies are handed to the sockets.
+    pub fn end_turn(&mut self, now: Uptime) {
+        let common = &mut self.common;
+        if common.answered_at_once > 0 {
+            let count = std::mem::take(&mut common.answered_at_once);
+            common.latencies.reads.record(now.saturating_sub(common.now.uptime), count);
+        }
+    }
+
+    /// The samples are dropped unless they are taken within `patience`.
+    pub fn start_sampling(&mut self, patience: Duration) {
+        self.common.sampler = Some(Sampler::new(self.common.now.uptime + patience));
+    }
+
+    pub fn take_samples(&mut self) -> Option<Sampler> {
+        self.common.sampler.take()
+    }
+
     pub fn summary(&self) -> Summary {
         Summary {
+            latencies: self.common.latencies.clone(),
             traffic: self.common.traffic,
             connections: self.connections.len(),
             outstanding: self.connections.values().map(|c| u64::from(c.outstanding)).sum(),

@@ -51,12 +51,17 @@ impl Common {
         connection.writer(&mut self.pool);
         let mut pass =
             Pass { common: self, id, connection, attachment, state, taken: 0, answered: 0 };
+        let start = input.handled;
         let halt = pass.run(&mut input);
         let Pass { taken, answered, .. } = pass;
         if taken > 0 {
             self.totals.input_bytes -= std::mem::take(&mut input.reserved);
             self.count_requests(connection, taken);
             self.count_replies(connection, answered, Duration::ZERO, state.zxid());
+            self.answered_at_once += answered;
+            if let Some(sampler) = &mut self.sampler {
+                sampler.look_at(&input.buffer[start..input.handled], &mut self.random);
+            }
         }
         connection.input = input;
         halt

@@ -4,6 +4,7 @@
 
 mod applier;
 mod links;
+mod meter;
 mod outbox;
 mod proposer;
 mod service;
@@ -14,9 +15,10 @@ pub mod storage;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+pub use meter::Measurements;
 pub use proposer::BatchSizes;
 pub use settings::Settings;
-pub use snapshotter::SnapshotPolicy;
+pub use snapshotter::{SnapshotPolicy, SnapshotRecord};
 
 use crate::clock::{Now, Uptime};
 use crate::config::ServerId;
@@ -25,9 +27,10 @@ use crate::proto::{Malformed, Reader, Zxid};
 use crate::state::{Diverged, Stamp, State, Txn, TxnBody};
 use crate::tree::Lookahead;
 use crate::zab::link::Identity;
-use crate::zab::{Batch, Checkpoint, Effect, Fault, Fetched, HandOverError, Recovered, Zab};
+use crate::zab::{Batch, Checkpoint, Effect, Fault, Fetched, HandOverError, LogOp, Recovered, Zab};
 use applier::{Applier, Mail};
 use links::Links;
+use meter::Meter;
 use outbox::Outbox;
 use proposer::Proposer;
 use service::Service;
@@ -97,6 +100,7 @@ pub struct Replica {
     service: Service,
     proposer: Option<Proposer>,
     snapshotter: Snapshotter,
+    meter: Meter,
     /// A leader's snapshot, with the attempt that stored it.
     received: Option<(u64, Box<State>)>,
     /// An attempt whose snapshot could not be stored, and when to give it up. The next attempt
@@ -121,6 +125,7 @@ impl Replica {
             service: Service::default(),
             proposer: None,
             snapshotter: Snapshotter::new(settings.snapshots, replayed_bytes),
+            meter: Meter::default(),
             received: None,
             failed_store: None,
             work: Work::default(),
@@ -199,7 +204,9 @@ impl Replica {
         }
         self.outbox.send(&mut self.zab);
         self.propose(&state)?;
+        self.meter.set_looking(self.zab.leader().is_none());
         self.zab.step();
+        self.meter.set_looking(self.zab.leader().is_none());
         self.service.update(&self.zab, &state, &self.settings, &mut self.mail, self.now.uptime);
         self.snapshotter.step(&state, self.zab.durable(), self.now.uptime, &mut self.work.files);
         drop(state);
@@ -228,6 +235,24 @@ impl Replica {
     /// See [`Zab::hand_over`].
     pub fn hand_over(&mut self, successor: Option<ServerId>) -> Result<ServerId, HandOverError> {
         self.zab.hand_over(successor)
+    }
+
+    /// Has a snapshot begin as soon as none is under way.
+    pub fn request_snapshot(&mut self) {
+        self.snapshotter.request();
+    }
+
+    pub fn snapshots(&self) -> SnapshotRecord {
+        self.snapshotter.record
+    }
+
+    pub fn measurements(&self) -> &Measurements {
+        &self.meter.measurements
+    }
+
+    /// The leader, while this server is up to date with one and serves clients.
+    pub fn serving_leader(&self) -> Option<ServerId> {
+        self.zab.leader().filter(|_| self.is_serving() && self.zab.synced_spell().is_some())
     }
 
     pub fn is_serving(&self) -> bool {
@@ -294,7 +319,9 @@ impl Replica {
             applier.apply(batch)?;
             txns += batch.last.0 - batch.first.0 + 1;
             bytes += batch.bytes().len();
-            self.zab.on_applied(checkpoint(applier.state));
+            let applied = checkpoint(applier.state);
+            self.meter.on_applied(batch, applied, self.now.uptime);
+            self.zab.on_applied(applied);
         }
         applier.answer_local(confirmed_token);
         self.snapshotter.on_applied(txns, bytes as u64);
@@ -363,7 +390,12 @@ impl Replica {
         while let Some(effect) = self.zab.next_effect() {
             match effect {
                 Effect::Send(peer, message) => self.links.send(peer, &message),
-                Effect::Log(operation) => self.work.log.push(LogJob::Op(operation)),
+                Effect::Log(operation) => {
+                    if let LogOp::Append(batch) = &operation {
+                        self.meter.on_logged(batch, self.now.uptime);
+                    }
+                    self.work.log.push(LogJob::Op(operation));
+                }
                 Effect::Fetch(fetch) => self.work.files.push(FileJob::Fetch(fetch)),
                 Effect::Store { attempt, chunk } => {
                     self.work.files.push(FileJob::Store { attempt, chunk });

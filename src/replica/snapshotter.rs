@@ -28,6 +28,15 @@ pub struct SnapshotPolicy {
     pub max_txns: Option<u64>,
 }
 
+/// The snapshots that this process has finished.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SnapshotRecord {
+    pub taken: u64,
+    pub failed: u64,
+    /// Of the latest that was taken.
+    pub zxid: Zxid,
+}
+
 #[derive(Default)]
 enum Stage {
     #[default]
@@ -36,10 +45,11 @@ enum Stage {
     /// A snapshot gets its name only once the local log has reached it. So one that the log does
     /// not pass through can only have come from a leader.
     AwaitingLog(Zxid),
-    Publishing,
+    Publishing(Zxid),
 }
 
 pub(super) struct Snapshotter {
+    pub record: SnapshotRecord,
     policy: SnapshotPolicy,
     stage: Stage,
     slices_in_flight: usize,
@@ -54,6 +64,7 @@ pub(super) struct Snapshotter {
 impl Snapshotter {
     pub fn new(policy: SnapshotPolicy, log_bytes: u64) -> Self {
         Self {
+            record: SnapshotRecord::default(),
             policy,
             stage: Stage::Idle,
             slices_in_flight: 0,
@@ -98,8 +109,13 @@ impl Snapshotter {
     }
 
     pub fn on_published(&mut self, succeeded: bool, now: Uptime) {
-        self.stage = Stage::Idle;
+        if let Stage::Publishing(zxid) = std::mem::take(&mut self.stage)
+            && succeeded
+        {
+            (self.record.taken, self.record.zxid) = (self.record.taken + 1, zxid);
+        }
         if !succeeded {
+            self.record.failed += 1;
             (self.is_wanted, self.not_before) = (true, now + RETRY_AFTER);
         }
     }
@@ -143,7 +159,7 @@ impl Snapshotter {
         if let Stage::AwaitingLog(zxid) = self.stage
             && durable >= zxid
         {
-            self.stage = Stage::Publishing;
+            self.stage = Stage::Publishing(zxid);
             jobs.push(FileJob::Publish(zxid));
         }
     }

@@ -25,7 +25,7 @@ struct Counts {
 }
 
 #[derive(Clone, Default)]
-struct Census(Arc<Mutex<Counts>>);
+pub(super) struct Census(Arc<Mutex<Counts>>);
 
 /// Counts a connection until it is dropped.
 pub(super) struct Permit {
@@ -39,7 +39,7 @@ impl Census {
     }
 
     /// The error names the limit that was reached.
-    fn admit(&self, address: IpAddr, limits: ConnectionLimits) -> Result<Permit, &'static str> {
+    pub fn admit(&self, address: IpAddr, limits: ConnectionLimits) -> Result<Permit, &'static str> {
         let mut counts = self.counts();
         let from_there = counts.by_address.get(&address).copied().unwrap_or(0);
         if limits.per_address.is_some_and(|limit| from_there >= limit) {

@@ -107,6 +107,7 @@ impl Core {
         last_active: Uptime,
     ) -> Result<(Now, bool), Failure> {
         let before = self.clock.0.elapsed();
+        self.frontend.end_turn(before);
         let mut timeout = self.deadline().saturating_sub(before);
         if before < last_active + self.busy_poll {
             timeout = Duration::ZERO;

@@ -38,6 +38,8 @@ pub(super) enum Failure {
         "cannot listen for peers on {0}: {1}; free the port, or change this server's server.N line"
     )]
     PeerPort(Endpoint, io::Error),
+    #[error("cannot listen for HTTP on {address}: {cause}; free the port, or change {keys}")]
+    HttpPort { address: Endpoint, keys: &'static str, cause: io::Error },
     #[error(transparent)]
     Driver(#[from] OpenError),
     #[error("the operating system refused a resource: {0}")]

@@ -1,17 +1,23 @@
-//! The thread that answers four-letter words, from what it gathers of the loops and the process.
+//! Gathers what reports need from the loops and the process, and answers four-letter words.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::fs::statvfs;
+use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::Clock;
 use super::mailbox::{Letter, Mailbox};
-use crate::admin::{Host, Resources, Server, SessionStatus, Status, Words};
+use super::workers::LogHandle;
+use crate::admin::{Reporter, Resources, Server, SessionStatus, Status};
 use crate::config::Config;
 use crate::frontend::{Command, ConnectionReport, Frontend, WatchReport};
 use crate::message::Exchange;
-use crate::replica::storage::{LOG_DIRECTORY, STATE_DIRECTORY};
+use crate::proto::Zxid;
+use crate::replica::storage::{LOG_DIRECTORY, STATE_DIRECTORY, snapshot_zxid};
 use crate::state::Session;
 use crate::tree::Node;
 
@@ -20,13 +26,14 @@ pub(super) struct Inspector {
     pub clock: Clock,
     pub exchange: Arc<Exchange>,
     pub loops: Vec<Mailbox>,
+    pub log: LogHandle,
+    pub reporter: Reporter,
 }
 
 impl Inspector {
-    pub fn answer_words(&self, host: Host, commands: flume::Receiver<(usize, Command)>) {
-        let mut words = Words::new(Config::clone(&self.config), host);
+    pub fn answer_words(&self, commands: flume::Receiver<(usize, Command)>) {
         for (index, Command { connection, word, argument }) in commands {
-            let text = words.answer(self, word, &argument).into_bytes();
+            let text = self.reporter.word(self, word, &argument).into_bytes();
             let answer = Box::new(move |frontend: &mut Frontend, _: Option<&mut _>| {
                 frontend.answer(connection, text);
             });
@@ -48,9 +55,10 @@ impl Server for Inspector {
     fn status(&self) -> Option<Status> {
         let (config, exchange, clock) = (self.config.clone(), self.exchange.clone(), self.clock);
         let mut status = self.loops[0].ask(move |_, replica| {
-            Status::of(&config, replica?, &exchange.read(), clock.now().uptime)
+            Some(Status::of(&config, replica?, &exchange.read(), clock.now().uptime))
         })??;
         self.ask_each(|frontend| frontend.summary()).for_each(|part| status.clients.add(&part));
+        status.flush_latency = self.log.flush_latency();
         Some(status)
     }
 
@@ -77,10 +85,22 @@ impl Server for Inspector {
     fn resources(&self) -> Resources {
         let entries = |path: &Path| path.read_dir().into_iter().flatten().flatten();
         let size = |path: &Path| entries(path).filter_map(|e| Some(e.metadata().ok()?.len())).sum();
+        let state_directory = self.config.data_dir.join(STATE_DIRECTORY);
+        let snapshot = |entry: std::fs::DirEntry| -> Option<(Zxid, i64)> {
+            Some((snapshot_zxid(entry.file_name().to_str()?)?, entry.metadata().ok()?.mtime()))
+        };
+        let memory = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let resident_pages = memory.split(' ').nth(1).and_then(|pages| pages.parse().ok());
+        let processor = clock_gettime(ClockId::ProcessCPUTime);
+        let free = |path| statvfs(path).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
         Resources {
+            last_snapshot: entries(&state_directory).filter_map(snapshot).max(),
+            resident_bytes: resident_pages.unwrap_or(0) * page_size() as u64,
+            processor_time: processor.try_into().unwrap_or_default(),
+            free_bytes: free(&self.config.data_dir).min(free(&self.config.data_log_dir)),
             open_files: entries(Path::new("/proc/self/fd")).count() as u64,
             max_open_files: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
-            state_bytes: size(&self.config.data_dir.join(STATE_DIRECTORY)),
+            state_bytes: size(&state_directory),
             log_bytes: size(&self.config.data_log_dir.join(LOG_DIRECTORY)),
         }
     }

@@ -7,6 +7,7 @@ pub mod doorbell;
 pub mod driver;
 mod event_loop;
 mod failure;
+mod http;
 mod inspect;
 mod mailbox;
 mod net;

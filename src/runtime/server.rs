@@ -18,12 +18,13 @@ use super::doorbell::Doorbell;
 use super::driver::AnyDriver;
 use super::event_loop::{Core, ReplicaHost};
 use super::failure::Failure;
+use super::http::HttpPorts;
 use super::inspect::Inspector;
 use super::mailbox::{Letter, Mailbox};
 use super::peers::{Dialers, listen_for_peers};
 use super::workers::{LogHandle, start_files, start_log};
 use super::{Clock, net, random, spawn};
-use crate::admin::Host;
+use crate::admin::{Host, Reporter};
 use crate::config::Config;
 use crate::frontend::Frontend;
 use crate::message::Exchange;
@@ -34,8 +35,8 @@ use crate::replica::{Replica, Start};
 const MOST_DEFAULT_LOOPS: usize = 16;
 /// With this many loops, the replica's takes no clients.
 const LOOPS_FOR_A_DEDICATED_REPLICA: usize = 4;
-/// Descriptors kept from clients: for files and peers, and for each loop's closing sockets.
-const RESERVED_DESCRIPTORS: u64 = 128;
+/// Descriptors kept from clients: for files, peers and HTTP, and for each loop's closing sockets.
+const RESERVED_DESCRIPTORS: u64 = 192;
 const RESERVED_DESCRIPTORS_PER_LOOP: u64 = 260;
 const SHORTEST_SECRET_BYTES: usize = 16;
 /// How long a stop waits for the answers to requests that it has already taken.
@@ -82,12 +83,13 @@ pub(super) fn run(config: Config) -> Result<(), Failure> {
     let listen =
         |at| net::listen(at, config.listen_backlog).map_err(|e| Failure::ClientPort(at.clone(), e));
     let listener = config.client_address.as_ref().map(listen).transpose()?;
+    let http = HttpPorts::open(&config.http)?;
     let began = Instant::now();
     let opened = directories.recover(&config)?;
     let (nodes, zxid) = (opened.state.tree().node_count(), opened.state.zxid());
     tracing::info!("recovered {nodes} nodes, up to {zxid}, in {:.0?}", began.elapsed());
 
-    let running = start(Arc::new(config), opened, secret, listener, &ending)?;
+    let running = start(Arc::new(config), opened, secret, listener, http, &ending)?;
     endings.recv().expect("this thread holds a sender")?;
     tracing::info!("stopping");
     running.stop();
@@ -110,6 +112,7 @@ fn start(
     opened: Opened<zabra_wal::OsDisk>,
     secret: Vec<u8>,
     listener: Option<TcpListener>,
+    http: HttpPorts,
     ending: &Ending,
 ) -> Result<Running, Failure> {
     let Opened { state, recovered, replayed_bytes, log_writer, file_worker } = opened;
@@ -125,6 +128,7 @@ fn start(
 
     listen_for_peers(&config, &mailboxes[0])?;
     let log = start_log(log_writer, mailboxes[0].clone(), ending.clone())?;
+    let fingerprint_key = Reporter::fingerprint_key(&secret);
     let start =
         Start { settings: (&*config).into(), recovered, replayed_bytes, secret, seed: random() };
     let mut host = Some(ReplicaHost {
@@ -179,12 +183,23 @@ fn start(
         os_version: system.release().to_string_lossy().into(),
         working_directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into(),
         client_port: address.map(|address| address.port()),
+        http_address: http.admin_address()?,
+        instance: u64::from_ne_bytes(random()),
         driver,
         threads,
     };
-    let inspector = Arc::new(Inspector { config, clock, exchange, loops: mailboxes });
+    let reporter = Reporter::new(config.clone(), host, fingerprint_key);
+    let inspector = Arc::new(Inspector {
+        config,
+        clock,
+        exchange,
+        loops: mailboxes,
+        log: log.0.clone(),
+        reporter,
+    });
+    http.serve(inspector.clone())?;
     let answering = inspector.clone();
-    spawn("zabra-words", move || answering.answer_words(host, asked))?;
+    spawn("zabra-words", move || answering.answer_words(asked))?;
     Ok(Running { inspector, loops, log })
 }
 

@@ -1,8 +1,8 @@
 //! The threads that wait for the disk: the log's, its housekeeper's, and the one for snapshots.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use super::failure::Failure;
 use super::mailbox::{Letter, Mailbox};
 use super::server::Ending;
 use super::spawn;
+use crate::histogram::Histogram;
 use crate::replica::storage::{FileJob, FileWorker, LogJob, LogWriter, StorageError};
 
 /// When it is full, the replica keeps its jobs until the next flush has finished.
@@ -25,6 +26,7 @@ struct LogQueue {
     jobs: ArrayQueue<LogJob>,
     flushed: AtomicU64,
     is_closing: AtomicBool,
+    flush_latency: Mutex<Histogram>,
 }
 
 /// The replica's end of the log thread.
@@ -50,6 +52,10 @@ impl LogHandle {
         self.queue.flushed.load(Acquire)
     }
 
+    pub fn flush_latency(&self) -> Histogram {
+        self.queue.flush_latency.lock().expect("a panic stops the server").clone()
+    }
+
     /// Has the thread flush what it was given, seal the log, and end.
     pub fn close(&self) {
         self.queue.is_closing.store(true, Release);
@@ -66,6 +72,7 @@ pub(super) fn start_log(
         jobs: ArrayQueue::new(QUEUED_LOG_JOBS),
         flushed: AtomicU64::new(0),
         is_closing: AtomicBool::new(false),
+        flush_latency: Mutex::default(),
     });
     let housekeeping = start_housekeeper(ending.clone())?;
     let shared = queue.clone();
@@ -99,8 +106,10 @@ fn write_log(
             queue.flushed.store(writer.flush()?, Release);
             replica.doorbell.ring();
             last_flush = Instant::now();
-            if last_flush - started > SLOW_FLUSH {
-                tracing::warn!("a flush of the log took {:.1?}", last_flush - started);
+            let took = last_flush - started;
+            queue.flush_latency.lock().expect("a panic stops the server").record(took, 1);
+            if took > SLOW_FLUSH {
+                tracing::warn!("a flush of the log took {took:.1?}");
             }
         } else if is_closing {
             return writer.seal();

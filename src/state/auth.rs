@@ -114,18 +114,28 @@ impl<'a> Identities<'a> {
         if self.may(wanted, acl) { Ok(()) } else { Err(ErrorCode::NoAuth) }
     }
 
+    /// Whether this is the super user, or the entries of `scheme` in `acl` grant it everything.
+    /// What `acl` grants to all the world proves nothing about who is asking.
+    pub fn is_granted_all(self, scheme: &[u8], acl: Acl<'_>) -> bool {
+        let own = acl.iter().filter(|entry| entry.scheme == Some(scheme) && self.matches(entry));
+        let granted = own.fold(0, |granted, entry| granted | entry.perms.0);
+        self.exempt || (scheme != WORLD && granted & Perms::ALL.0 == Perms::ALL.0)
+    }
+
     fn match_any(self, wanted: Perms, acl: Acl<'_>) -> bool {
-        acl.iter().filter(|entry| entry.perms.intersects(wanted)).any(|entry| {
-            let (Some(scheme), Some(pattern)) = (entry.scheme, entry.id) else { return false };
-            let mut ids = self.iter().filter(|(own, _)| *own == scheme).map(|(_, id)| id);
-            match scheme {
-                WORLD => true,
-                IP => parse_network(pattern).is_some_and(|network| {
-                    ids.filter_map(parse_network).any(|address| network.contains(&address))
-                }),
-                _ => ids.any(|id| id == pattern),
-            }
-        })
+        acl.iter().any(|entry| entry.perms.intersects(wanted) && self.matches(&entry))
+    }
+
+    fn matches(self, entry: &AclEntry<'_>) -> bool {
+        let (Some(scheme), Some(pattern)) = (entry.scheme, entry.id) else { return false };
+        let mut ids = self.iter().filter(|(own, _)| *own == scheme).map(|(_, id)| id);
+        match scheme {
+            WORLD => true,
+            IP => parse_network(pattern).is_some_and(|network| {
+                ids.filter_map(parse_network).any(|address| network.contains(&address))
+            }),
+            _ => ids.any(|id| id == pattern),
+        }
     }
 
     /// Checks the list of a create or setACL, and writes to `out` the one to store: without

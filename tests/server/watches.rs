@@ -83,7 +83,7 @@ fn an_event_precedes_any_reply_that_shows_its_change(runtime: &str) {
         raw.read(OpCode::GetData, "/a", true);
         let write = writer.set_data("/a", &[round], None);
         while raw.read(OpCode::GetData, "/a", false).value::<&[u8]>() != [round] {}
-        assert_eq!(raw.event_count(), round.into());
+        assert_eq!(raw.event_count(), usize::from(round));
         write.wait().unwrap();
     }
 }

@@ -18,7 +18,7 @@ pub use files::{FileJob, FileResult, FileWorker};
 pub use log_writer::{LogJob, LogWriter};
 pub use recovery::{Opened, RecoveryOptions, batch_of, recover};
 pub use salvage::{Loss, Salvage};
-pub use snapshots::{load_snapshot, snapshot_zxid};
+pub use snapshots::{load_snapshot, snapshot_name, snapshot_zxid};
 use zabra_wal::DiskError;
 
 use crate::proto::Zxid;

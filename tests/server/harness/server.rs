@@ -41,6 +41,7 @@ pub fn free_address() -> SocketAddr {
 /// Dropping it kills the process, shows its log if the test is failing, and removes its files.
 pub struct Server {
     pub address: SocketAddr,
+    pub http_address: SocketAddr,
     pub arguments: Vec<String>,
     pub open_file_limit: Option<u64>,
     home: TempDir,
@@ -54,6 +55,7 @@ impl Server {
     pub fn new(settings: &str) -> Self {
         let server = Self {
             address: free_address(),
+            http_address: free_address(),
             arguments: vec!["zoo.cfg".into()],
             open_file_limit: None,
             home: TempDir::with_prefix("zabra-test-").unwrap(),
@@ -62,6 +64,8 @@ impl Server {
         };
         let (host, port) = (server.address.ip(), server.address.port());
         server.configure(&format!("clientPortAddress={host}\nclientPort={port}"));
+        let http_port = server.http_address.port();
+        server.configure(&format!("admin.serverAddress={host}\nadmin.serverPort={http_port}"));
         server.configure(COMMON_SETTINGS);
         server.configure(settings);
         server
