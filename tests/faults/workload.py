@@ -36,9 +36,12 @@ class Client:
                 stopping.wait(self.rest())
             except OSError:
                 self.session.disconnect()
-                server = self.rng.choice(self.workload.cluster.members)
+                server = self.next_server(server)
                 stopping.wait(0.05)
         self.session.disconnect()
+
+    def next_server(self, _failed):
+        return self.rng.choice(self.workload.cluster.members)
 
     def rest(self):
         return self.rng.uniform(0, 0.01)
@@ -71,15 +74,15 @@ class Writer(Client):
 
 
 class Reader(Client):
-    """Never waits on a write, and often naps, so it is there to ask a leader that was deposed."""
+    """Stays with one server and never waits on a write, so it still asks when that one lags."""
 
     def step(self):
         path = self.rng.choice(REGISTERS)
         self.session.ask(calls.read(path))
         return self.session.ask(calls.sync(), calls.read(path, Kind.SYNCED_READ))
 
-    def rest(self):
-        return self.rng.uniform(0.5, 1.8) if self.rng.random() < 0.05 else super().rest()
+    def next_server(self, failed):
+        return failed
 
 
 class Locker(Client):
