@@ -79,7 +79,7 @@ impl Connection {
         }
     }
 
-    fn credentials(&self) -> Result<Option<Vec<u8>>> {
+    pub fn credentials(&self) -> Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
         if let Some(path) = &self.auth_file {
             File::open(path)

@@ -2,6 +2,7 @@
 
 mod connection;
 mod describe;
+mod live;
 mod location;
 mod output;
 mod recipes;
@@ -29,12 +30,25 @@ struct Arguments {
 enum Command {
     #[command(flatten)]
     Recipe(recipes::Command),
+    /// Show each member's role and progress; the exit status is 1 unless all is well
+    Status(live::status::Arguments),
+    /// Watch rates, latencies, the hottest paths and the busiest clients
+    Top(live::top::Arguments),
+    /// Move the leader
+    #[command(subcommand)]
+    Leader(LeaderCommand),
     /// Read, check or salvage a server's transaction log
     #[command(subcommand)]
     Wal(WalCommand),
-    /// Read a server's snapshots
+    /// Take or read a server's snapshots
     #[command(subcommand)]
     Snapshot(SnapshotCommand),
+}
+
+#[derive(Subcommand)]
+enum LeaderCommand {
+    /// Make another server the leader while clients stay connected, and wait until it leads
+    Transfer(live::leader::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -53,6 +67,8 @@ enum WalCommand {
 enum SnapshotCommand {
     /// Print the sessions, then the nodes in path order
     Dump(snapshot::Arguments),
+    /// Have each server in --server write a snapshot now
+    Take,
 }
 
 /// What a command that ran to its end found. It has already named any damage.
@@ -80,6 +96,12 @@ fn main() -> ExitCode {
 fn run(Arguments { command, connection }: Arguments) -> anyhow::Result<u8> {
     let verdict = match command {
         Command::Recipe(command) => return recipes::run(&command, &connection),
+        Command::Status(arguments) => live::status::run(&arguments, &connection),
+        Command::Top(arguments) => live::top::run(&arguments, &connection),
+        Command::Leader(LeaderCommand::Transfer(arguments)) => {
+            live::leader::transfer(&arguments, &connection)
+        }
+        Command::Snapshot(SnapshotCommand::Take) => live::take_snapshot::run(&connection),
         Command::Wal(WalCommand::Dump(arguments)) => wal::dump::run(&arguments),
         Command::Wal(WalCommand::Verify(arguments)) => wal::verify::run(&arguments),
         Command::Wal(WalCommand::Stats(arguments)) => wal::stats::run(&arguments),

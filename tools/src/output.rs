@@ -204,7 +204,7 @@ pub fn time_text(unix_ms: i64) -> String {
 }
 
 /// JSON's escapes, also for the characters that JSON allows but a terminal would act on.
-fn push_escaped(out: &mut Vec<u8>, text: &[u8]) {
+pub fn push_escaped(out: &mut Vec<u8>, text: &[u8]) {
     for character in String::from_utf8_lossy(text).chars() {
         let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         match character {
