@@ -18,7 +18,7 @@ class Console:
 
     def run(self, line, *patterns):
         os.write(self._process.stdin.fileno(), f"{line}\n".encode())
-        self.expect(*patterns)
+        return self.expect(*patterns)
 
     def expect(self, *patterns):
         """Waits for all the patterns, in any order, and discards the output up to the last."""
@@ -30,6 +30,10 @@ class Console:
             assert more, f"expected {patterns}, but the client printed:\n{self._unread}"
             self._unread += more.decode(errors="replace")
         self._unread = self._unread[max((match.end() for match in found), default=0) :]
+        return found
+
+    def terminate(self):
+        self._process.terminate()
 
     def close(self):
         """Ends the input, on which the clients exit."""

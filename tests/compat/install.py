@@ -39,7 +39,7 @@ def build_directory():
     return ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 
 
-def build():
+def build(name="zabra"):
     # A debug build, for its overflow checks and debug assertions.
-    subprocess.check_call(["cargo", "build", "--package", "zabra", "--bin", "zabra"], cwd=ROOT)
-    return build_directory() / "debug" / "zabra"
+    subprocess.check_call(["cargo", "build", "--package", name, "--bin", name], cwd=ROOT)
+    return build_directory() / "debug" / name

@@ -14,6 +14,7 @@ mod durability;
 mod failover;
 mod load;
 mod membership;
+mod recipes;
 mod sessions;
 mod start;
 mod watches;

@@ -38,7 +38,13 @@ impl Election {
 
     /// Waits until this candidate leads. To resign is to release the lease.
     pub async fn campaign(&self, id: &str) -> Result<Lease> {
-        self.queue.acquire(Access::Exclusive, id.as_bytes()).await
+        loop {
+            match self.queue.acquire(Access::Exclusive, id.as_bytes()).await {
+                // A standby whose node is deleted must stay a standby.
+                Err(Error::Removed(_)) => {}
+                result => return result,
+            }
+        }
     }
 
     /// Active/standby: runs `work` with the fencing token whenever this candidate leads, until it
@@ -52,10 +58,7 @@ impl Election {
         let (mut session, path) = (self.queue.session.clone(), &self.queue.path);
         let campaign = |session| async move { Self::new(&session, path).campaign(id).await };
         loop {
-            let lease = match session.renewing(campaign).await {
-                Err(Error::Removed(_)) => continue,
-                result => result?,
-            };
+            let lease = session.renewing(campaign).await?;
             if let Ok(output) = lease.run(work(lease.token())).await {
                 return lease.release().await.map(|()| output);
             }
