@@ -423,3 +423,15 @@ fn secrets_are_never_shown() {
         assert!(!shown.contains("hunter2"), "{shown}");
     }
 }
+
+#[test]
+fn http_listens_on_loopback_unless_told_otherwise_and_never_pretends_to_have_tls() {
+    let address = |setup: Setup| setup.config().http.admin_address.map(|at| at.to_string());
+    assert_eq!(address(minimal("")).unwrap(), "127.0.0.1:8080");
+    assert_eq!(address(minimal("admin.serverAddress=[::]\nadmin.serverPort=9")).unwrap(), "[::]:9");
+    assert_eq!(minimal("").config().http.metrics_address, None);
+    minimal("admin.serverPort=70000").fails("admin.serverPort");
+    minimal("admin.commandURL=/{x}").fails("admin.commandURL");
+    minimal("admin.forceHttps=true").fails("TLS for the HTTP port");
+    assert_eq!(address(minimal("admin.forceHttps=true\nadmin.enableServer=false")), None);
+}

@@ -7,7 +7,9 @@
 use rand::{Rng, RngExt};
 
 use crate::clock::Uptime;
-use crate::proto::{Reader, Request, RequestHeader, path_of, split_frame};
+use crate::proto::{
+    Multi, MultiStep, Read, Reader, Request, RequestHeader, Write, path_of, split_frame,
+};
 
 const MAX_SAMPLES: usize = 2048;
 const MAX_PATH_BYTES: usize = 256;
@@ -50,15 +52,26 @@ impl Sampler {
     }
 }
 
+/// A multi counts for the path of its first step.
 fn sample(frame: &[u8]) -> Option<Sample> {
     let mut reader = Reader::new(frame);
-    let is_write = match Request::decode(reader.read::<RequestHeader>().ok()?.opcode, &mut reader) {
-        Ok(Request::Read(_)) => false,
-        Ok(Request::Write(_)) => true,
+    let header: RequestHeader = reader.read().ok()?;
+    let first_path = |multi: Multi<'_>| match multi.steps().next()? {
+        MultiStep::Write(step) => step.path().map(shortened),
+        MultiStep::GetData { path } | MultiStep::GetChildren { path } => Some(shortened(path)),
+    };
+    let (path, is_write) = match Request::decode(header.opcode, &mut reader).ok()? {
+        Request::Read(Read::Multi(multi)) => (first_path(multi)?, false),
+        Request::Write(Write::Multi(body)) => (first_path(Reader::new(body).read().ok()?)?, true),
+        Request::Read(_) => (shortened(path_of(frame)?), false),
+        Request::Write(_) => (shortened(path_of(frame)?), true),
         _ => return None,
     };
-    let path = path_of(frame)?;
-    Some(Sample { path: path[..path.len().min(MAX_PATH_BYTES)].to_vec(), is_write })
+    Some(Sample { path, is_write })
+}
+
+fn shortened(path: &[u8]) -> Vec<u8> {
+    path[..path.len().min(MAX_PATH_BYTES)].to_vec()
 }
 
 #[cfg(test)]

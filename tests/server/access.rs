@@ -7,7 +7,7 @@ use zookeeper_client::{Acl, Acls, AddWatchMode, AuthId, Client, CreateMode, Erro
 
 use crate::harness::{Ensemble, Nodes, PERSISTENT, Raw, Server, Wait, create};
 
-fn digest_id(user: &str) -> String {
+pub fn digest_id(user: &str) -> String {
     format!("{user}:{}", BASE64_STANDARD.encode(Sha1::digest(format!("{user}:password"))))
 }
 
@@ -17,11 +17,11 @@ fn log_in(server: &Server, user: &str) -> Client {
     client
 }
 
-fn all_for(scheme: &str, id: &str) -> Acl {
+pub fn all_for(scheme: &str, id: &str) -> Acl {
     Acl::new(Permission::ALL, AuthId::new(scheme, id))
 }
 
-fn for_anyone(permission: Permission) -> Acl {
+pub fn for_anyone(permission: Permission) -> Acl {
     Acl::new(permission, AuthId::anyone())
 }
 

@@ -12,6 +12,7 @@ mod damage;
 mod data;
 mod durability;
 mod failover;
+mod http;
 mod load;
 mod membership;
 mod recipes;

@@ -1,0 +1,82 @@
+//! Where HTTP listens, and its limits.
+
+use std::fs;
+use std::io::{self, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+
+use zabra::admin::Figures;
+
+use super::status;
+use crate::harness::{PATIENCE, Server, free_address, wait_until};
+
+fn announced(server: &Server) -> Option<SocketAddr> {
+    serde_json::from_str::<Figures>(&server.word("zabr")).unwrap().http_address
+}
+
+fn dial(server: &Server) -> TcpStream {
+    let stream = TcpStream::connect(server.http_address).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream
+}
+
+/// What comes back until the server closes the connection.
+fn answer_to(mut stream: TcpStream, request: &str) -> String {
+    stream.write_all(request.as_bytes()).ok();
+    let mut bytes = Vec::new();
+    let ending = io::copy(&mut stream, &mut bytes).map_err(|error| error.kind());
+    assert!(matches!(ending, Ok(_) | Err(io::ErrorKind::ConnectionReset)), "{ending:?}");
+    String::from_utf8(bytes).unwrap()
+}
+
+#[test]
+fn a_given_port_that_is_taken_stops_the_start_and_the_default_does_not() {
+    let mut server = Server::new("");
+    let taken = server.http_address;
+    let default = SocketAddr::new(taken.ip(), 8080);
+    // If the default cannot be bound, something else holds it, which does as well.
+    let _held = (TcpListener::bind(taken).unwrap(), TcpListener::bind(default));
+    server.assert_refuses_to_start(1, &[&taken.to_string(), "admin.serverPort"]);
+
+    let config = fs::read_to_string(server.path("zoo.cfg")).unwrap();
+    server.write_file("zoo.cfg", &config.replace("admin.serverPort", "#"));
+    server.start();
+    assert!(server.wait_for_log(&format!("{default} is in use")).contains("WARN"));
+    let address = announced(&server).filter(|address| *address != default).unwrap();
+    assert_eq!(status(address, "/live"), 200);
+}
+
+#[test]
+fn the_metrics_port_has_no_commands_and_needs_no_admin_port() {
+    let address = free_address();
+    let (host, port) = (address.ip(), address.port());
+    let server = Server::standalone(&format!(
+        "admin.enableServer=false\nmetricsProvider.httpHost={host}\nmetricsProvider.httpPort={port}"
+    ));
+    let statuses = ["/metrics", "/ready", "/commands/ruok"].map(|path| status(address, path));
+    assert_eq!(statuses, [200, 200, 404]);
+    assert!(announced(&server).is_none() && TcpStream::connect(server.http_address).is_err());
+}
+
+#[test]
+fn slow_and_oversized_requests_are_cut_off() {
+    let server = Server::standalone("admin.idleTimeout=1000\nadmin.commandURL=/zk/");
+    let send = |request: &str| answer_to(dial(&server), request);
+    assert_eq!(send("GET /live HT"), "");
+    assert!(send("\0\0\0,\r\n\r\n").starts_with("HTTP/1.1 400"));
+    let long = format!("GET /live HTTP/1.1\r\nA: {}\r\n\r\n", "a".repeat(100_000));
+    assert!(!send(&long).starts_with("HTTP/1.1 200"));
+    let upload = "POST /zk/restore HTTP/1.1\r\nContent-Length: 9000000000\r\n\r\nx";
+    assert!(send(upload).starts_with("HTTP/1.1 501"));
+    assert_eq!(status(server.http_address, "/zk/snapshot?streaming=perhaps"), 400);
+}
+
+#[test]
+fn one_address_holds_only_so_many_connections() {
+    let server = Server::standalone("admin.idleTimeout=600000");
+    let is_served = || answer_to(dial(&server), "GET /live HTTP/1.0\r\n\r\n").ends_with("live\n");
+    let held = [(); 16].map(|()| dial(&server));
+    assert!(!is_served());
+    assert_eq!(server.word("ruok"), "imok");
+    drop(held);
+    wait_until("there is room again", is_served);
+}
