@@ -26,6 +26,11 @@ impl Zxid {
         self.0 as u32
     }
 
+    /// Whether this is where a restored history begins: in epoch 0, which no leader uses.
+    pub const fn is_restored(self) -> bool {
+        self.epoch() == 0 && self.0 != 0
+    }
+
     #[must_use]
     pub const fn next(self) -> Self {
         Self(self.0 + 1)

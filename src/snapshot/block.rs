@@ -71,7 +71,7 @@ impl Unpacker {
         if self.pending.is_empty() { Ok(()) } else { Err(self.damaged("it ends inside a block")) }
     }
 
-    pub(super) fn damaged(&self, problem: &'static str) -> SnapshotError {
+    pub(crate) fn damaged(&self, problem: &'static str) -> SnapshotError {
         SnapshotError::Damaged { offset: self.offset, problem }
     }
 

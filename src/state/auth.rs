@@ -78,7 +78,7 @@ fn user_of(text: &[u8]) -> &[u8] {
 }
 
 /// `user:password` becomes `user:base64(sha1(user:password))`.
-fn digest_id(secret: &[u8]) -> Vec<u8> {
+pub fn digest_id(secret: &[u8]) -> Vec<u8> {
     let secret = String::from_utf8_lossy(secret);
     let hash = BASE64_STANDARD.encode(Sha1::digest(secret.as_bytes()));
     [user_of(secret.as_bytes()), b":", hash.as_bytes()].concat()

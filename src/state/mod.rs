@@ -6,6 +6,7 @@
 mod apply;
 mod auth;
 mod intent;
+mod origin;
 mod overlay;
 mod plan;
 mod plan_step;
@@ -20,7 +21,7 @@ mod txn;
 mod wrap_tests;
 
 pub use apply::{Diverged, Event, Observer, Stamp};
-pub use auth::{Credentials, Identities, masked_id};
+pub use auth::{Credentials, Identities, digest_id, masked_id};
 pub use intent::{Attachment, Intent};
 pub use plan::{Planned, Planner, Rules};
 pub use read::{Caller, OneShot};

@@ -72,6 +72,12 @@ pub enum Fault {
     )]
     ForeignHistory { leader: ServerId, committed: Zxid },
     #[error(
+        "this server was restored from a backup, and leader {leader} has other data. Restore \
+         every server from the same backup to the same point, or empty this one's data \
+         directories so that it takes the leader's data"
+    )]
+    RestoredAlone { leader: ServerId },
+    #[error(
         "this server's data differs from that of leader {leader} at {zxid}. Keep a copy of its \
          data directories, then empty them so that it takes the leader's data"
     )]

@@ -84,6 +84,10 @@ impl Follower {
             _ if self.sync_point.is_none() => {}
             Message::Propose(batch) => self.accept(member, batch)?,
             Message::Commit(zxid) => self.commit(member, zxid),
+            // Taking it would undo the operator's restore without a word.
+            Message::Snapshot(_) if member.history.last().is_restored() => {
+                self.stop_as_foreign(member);
+            }
             Message::Snapshot(chunk) => self.store(member, chunk)?,
             Message::Probe { round } => member.send(self.leader, Message::ProbeAck { round }),
             Message::Confirmed { token, committed, applied } => {
@@ -91,13 +95,18 @@ impl Follower {
                 self.answered.push_back((token, committed, applied));
             }
             Message::Successor(id) => member.successor = Some((id, member.now.uptime)),
-            Message::Foreign => {
-                let fault = Fault::ForeignHistory { leader: self.leader, committed: self.matched };
-                member.effects.push_back(Effect::Stop(fault));
-            }
+            Message::Foreign => self.stop_as_foreign(member),
             _ => {}
         }
         Ok(())
+    }
+
+    fn stop_as_foreign(&self, member: &mut Member) {
+        let fault = match self.matched {
+            committed if committed.is_restored() => Fault::RestoredAlone { leader: self.leader },
+            committed => Fault::ForeignHistory { leader: self.leader, committed },
+        };
+        member.effects.push_back(Effect::Stop(fault));
     }
 
     fn accept(&mut self, member: &mut Member, batch: Batch) -> Result<(), Ended> {

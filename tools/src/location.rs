@@ -1,10 +1,12 @@
-//! Finds the files that a path on the command line stands for.
+//! Finds the files that a path on the command line stands for, and claims directories.
 
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use zabra::replica::storage::{Disks, LOG_DIRECTORY, STATE_DIRECTORY};
-use zabra_wal::{Disk, OsDisk};
+use zabra_wal::{DirectoryLock, Disk, OsDisk};
 
 /// One of a server's directories, or one file.
 pub struct Location {
@@ -24,21 +26,49 @@ impl Location {
             return Ok(Self { disk: OsDisk::existing(directory), file: None });
         }
         ensure!(metadata.is_file(), "{path:?} is not a regular file; name a file or a directory");
-        let name = path.file_name().and_then(|name| name.to_str());
-        let name = name.ok_or_else(|| anyhow!("the name of {path:?} is not UTF-8; rename it"))?;
-        let disk = OsDisk::existing(path.parent().unwrap_or(path));
-        Ok(Self { disk, file: Some(name.to_owned()) })
+        let (disk, name) = directory_and_name(path)?;
+        Ok(Self { disk, file: Some(name) })
     }
+}
+
+pub fn directory_and_name(file: &Path) -> Result<(OsDisk, String)> {
+    let name = file.file_name().and_then(|name| name.to_str());
+    let name = name.ok_or_else(|| anyhow!("{file:?} has no name in UTF-8; give it one"))?;
+    let parent = file.parent().filter(|parent| *parent != Path::new(""));
+    Ok((OsDisk::existing(parent.unwrap_or(Path::new("."))), name.to_owned()))
+}
+
+/// Locks a server's directory in order to write there.
+pub fn take(disk: &OsDisk) -> Result<DirectoryLock> {
+    let directory = disk.directory();
+    let lock = match disk.lock() {
+        Err(error) if error.cause.kind() == ErrorKind::WouldBlock => {
+            bail!("{directory:?} is in use; stop the server first")
+        }
+        lock => lock?,
+    };
+    check_owner(&directory)?;
+    Ok(lock)
+}
+
+/// New files are private to their maker, so a server could not read another user's.
+pub fn check_owner(directory: &Path) -> Result<()> {
+    let owner = directory.metadata()?.uid();
+    ensure!(
+        owner == rustix::process::geteuid().as_raw(),
+        "{directory:?} belongs to user {owner}; run this as that user"
+    );
+    Ok(())
 }
 
 /// Both of a server's directories.
 #[derive(clap::Args)]
 pub struct ServerDirectories {
     /// The server's dataDir
-    data_dir: PathBuf,
+    pub data_dir: PathBuf,
     /// The server's dataLogDir, if it has one
     #[arg(long, value_name = "DIR")]
-    log_dir: Option<PathBuf>,
+    pub log_dir: Option<PathBuf>,
 }
 
 impl ServerDirectories {

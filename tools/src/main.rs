@@ -1,11 +1,14 @@
 //! The `zabractl` command: its subcommands, and how a failure becomes a line and a status.
 
+mod backup;
 mod connection;
 mod describe;
+mod dev;
 mod live;
 mod location;
 mod output;
 mod recipes;
+mod restore;
 mod snapshot;
 mod wal;
 
@@ -37,6 +40,12 @@ enum Command {
     /// Move the leader
     #[command(subcommand)]
     Leader(LeaderCommand),
+    /// Run an ensemble on this machine, until Ctrl-C
+    Dev(dev::Arguments),
+    /// Copy a running ensemble's data into one verified file
+    Backup(backup::Arguments),
+    /// Make servers' data directories from a backup, or check a backup
+    Restore(restore::Arguments),
     /// Read, check or salvage a server's transaction log
     #[command(subcommand)]
     Wal(WalCommand),
@@ -81,7 +90,14 @@ enum Verdict {
 /// The status of a command that could not do its work.
 const FAILED: u8 = 2;
 
+/// The servers of `dev` run in this binary, and must allocate as `zabra` does.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
+    if let Some(status) = zabra_launcher::serve_if_asked() {
+        return status;
+    }
     match Arguments::try_parse().map_err(|error| usage_error(&error)).and_then(run) {
         Ok(status) => ExitCode::from(status),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
@@ -102,6 +118,9 @@ fn run(Arguments { command, connection }: Arguments) -> anyhow::Result<u8> {
             live::leader::transfer(&arguments, &connection)
         }
         Command::Snapshot(SnapshotCommand::Take) => live::take_snapshot::run(&connection),
+        Command::Dev(arguments) => dev::run(&arguments),
+        Command::Backup(arguments) => backup::run(&arguments, &connection),
+        Command::Restore(arguments) => restore::run(&arguments),
         Command::Wal(WalCommand::Dump(arguments)) => wal::dump::run(&arguments),
         Command::Wal(WalCommand::Verify(arguments)) => wal::verify::run(&arguments),
         Command::Wal(WalCommand::Stats(arguments)) => wal::stats::run(&arguments),

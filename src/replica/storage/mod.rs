@@ -3,20 +3,24 @@
 //! The workers block, so the runtime gives each a thread. A simulator calls them directly.
 
 mod audit;
+mod backup;
 mod catch_up;
 mod files;
 mod log_writer;
 mod promise_file;
 mod recovery;
+mod restore;
 mod salvage;
 mod snapshots;
 
 use std::path::PathBuf;
 
 pub use audit::{Audit, LogSummary};
+pub use backup::{BackupError, Copied, back_up};
 pub use files::{FileJob, FileResult, FileWorker};
 pub use log_writer::{LogJob, LogWriter};
 pub use recovery::{Opened, RecoveryOptions, batch_of, recover};
+pub use restore::{Backup, Point, RestoreError, Until, restore};
 pub use salvage::{Loss, Salvage};
 pub use snapshots::{load_snapshot, snapshot_name, snapshot_zxid};
 use zabra_wal::DiskError;

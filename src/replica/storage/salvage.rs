@@ -169,7 +169,7 @@ fn replay(
     }
 }
 
-fn write_snapshot(disk: &impl Disk, state: &State) -> Result<(), StorageError> {
+pub(super) fn write_snapshot(disk: &impl Disk, state: &State) -> Result<(), StorageError> {
     let mut draft = Draft::new(disk.create(DRAFT_NAME)?);
     draft.append(snapshot::HEADER)?;
     let mut capture = Capture::begin(state);

@@ -1,6 +1,6 @@
 //! Snapshot files: their names, and reading and writing them.
 
-use zabra_wal::{Disk, DiskFile};
+use zabra_wal::{Disk, DiskError, DiskFile};
 
 use super::StorageError;
 use crate::proto::Zxid;
@@ -41,7 +41,7 @@ pub fn load_snapshot(
     hasher: PathHasher,
 ) -> Result<State, StorageError> {
     let (file, mut loader) = (disk.open(name)?, Loader::new(hasher));
-    read_whole(&file, |bytes| loader.feed(bytes))?;
+    read_whole(&file, |bytes| loader.feed(bytes).map_err(|cause| unusable(&file, cause)))?;
     let state = loader.finish().map_err(|cause| unusable(&file, cause))?;
     if snapshot_zxid(name).is_some_and(|named| named != state.zxid()) {
         let problem = "its name does not match its zxid";
@@ -53,7 +53,9 @@ pub fn load_snapshot(
 /// Checks a file's checksums, without the memory that loading it takes.
 pub(super) fn verify(file: &impl DiskFile) -> Result<(), StorageError> {
     let mut unpacker = Unpacker::default();
-    read_whole(file, |bytes| unpacker.feed(bytes, |_| Ok(())))?;
+    read_whole(file, |bytes| {
+        unpacker.feed(bytes, |_| Ok(())).map_err(|cause| unusable(file, cause))
+    })?;
     unpacker.finish().map_err(|cause| unusable(file, cause))
 }
 
@@ -61,15 +63,15 @@ pub(super) fn unusable(file: &impl DiskFile, cause: SnapshotError) -> StorageErr
     StorageError::Snapshot { path: file.path(), cause }
 }
 
-fn read_whole(
+pub(super) fn read_whole<E: From<DiskError>>(
     file: &impl DiskFile,
-    mut take: impl FnMut(&[u8]) -> Result<(), SnapshotError>,
-) -> Result<(), StorageError> {
+    mut take: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<(), E> {
     let size = file.size()?;
     let mut buffer = vec![0; READ_BYTES.min(size as usize)];
     for offset in (0..size).step_by(READ_BYTES) {
         let len = file.read_at(offset, &mut buffer)?;
-        take(&buffer[..len]).map_err(|cause| unusable(file, cause))?;
+        take(&buffer[..len])?;
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use addresses::Addresses;
 use anyhow::{Result, ensure};
-pub use member::{Member, applied_zxid};
+pub use member::Member;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 /// As the first argument, makes a program a server.

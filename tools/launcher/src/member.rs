@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
-use zabra::proto::Zxid;
 
 use crate::{Addresses, POLL, SERVE};
 
@@ -98,7 +97,11 @@ impl Member {
 
     /// Such as `leader`; `None` unless it serves clients.
     pub fn mode(&self) -> Option<String> {
-        fact(self.addresses.client, "Mode: ")
+        let mut socket = TcpStream::connect_timeout(&self.addresses.client, ANSWER_TIMEOUT).ok()?;
+        socket.set_read_timeout(Some(ANSWER_TIMEOUT)).ok()?;
+        socket.write_all(b"srvr").ok()?;
+        let answer = io::read_to_string(socket.take(TEXT_BYTES)).ok()?;
+        answer.lines().find_map(|line| line.strip_prefix("Mode: ")).map(String::from)
     }
 
     /// Fails, once, with the last words of a server that has ended by itself.
@@ -133,20 +136,6 @@ impl Drop for Member {
     fn drop(&mut self) {
         self.kill();
     }
-}
-
-/// The last transaction that the server at `client` has applied; `None` unless it serves clients.
-pub fn applied_zxid(client: SocketAddr) -> Option<Zxid> {
-    u64::from_str_radix(&fact(client, "Zxid: 0x")?, 16).ok().map(Zxid)
-}
-
-/// The rest of a line of the answer to `srvr`, which every server allows.
-fn fact(client: SocketAddr, prefix: &str) -> Option<String> {
-    let mut socket = TcpStream::connect_timeout(&client, ANSWER_TIMEOUT).ok()?;
-    socket.set_read_timeout(Some(ANSWER_TIMEOUT)).ok()?;
-    socket.write_all(b"srvr").ok()?;
-    let answer = io::read_to_string(socket.take(TEXT_BYTES)).ok()?;
-    answer.lines().find_map(|line| line.strip_prefix(prefix)).map(String::from)
 }
 
 fn last_line(path: &Path) -> io::Result<String> {

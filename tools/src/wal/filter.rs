@@ -65,7 +65,7 @@ impl Filter {
     }
 }
 
-fn id(text: &str) -> Result<u64, &'static str> {
+pub fn id(text: &str) -> Result<u64, &'static str> {
     let parsed = match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16),
         // Java prints the sessions of servers 128 and up as negative numbers.
@@ -74,7 +74,7 @@ fn id(text: &str) -> Result<u64, &'static str> {
     parsed.map_err(|_| "give a 64-bit number, in decimal or after 0x")
 }
 
-fn unix_ms(text: &str) -> Result<i64, &'static str> {
+pub fn unix_ms(text: &str) -> Result<i64, &'static str> {
     let ago = || {
         let age = text.parse::<Span>()?.abs().to_duration(SpanRelativeTo::days_are_24_hours())?;
         Timestamp::now().checked_sub(age)

@@ -1,7 +1,7 @@
 //! The `zabractl wal` commands.
 
 pub mod dump;
-mod filter;
+pub mod filter;
 pub mod salvage;
 mod source;
 pub mod stats;

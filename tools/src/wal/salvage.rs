@@ -1,15 +1,14 @@
 //! `zabractl wal salvage`: the locks, the consent and the report. The storage layer does the work.
 
 use std::fmt::{self, Write as _};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Write};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use zabra::replica::storage::{Loss, Salvage};
-use zabra_wal::{DirectoryLock, Disk, Options, OsDisk};
+use zabra_wal::Options;
 
 use super::verify::{audit, report_damage};
-use crate::location::ServerDirectories;
+use crate::location::{ServerDirectories, take};
 use crate::output::time_text;
 use crate::{Verdict, path_hasher, random};
 
@@ -51,23 +50,6 @@ pub fn run(Arguments { directories, yes }: &Arguments) -> Result<Verdict> {
         plan.prefix()
     )?;
     Ok(Verdict::Sound)
-}
-
-fn take(disk: &OsDisk) -> Result<DirectoryLock> {
-    let directory = disk.directory();
-    let lock = match disk.lock() {
-        Err(error) if error.cause.kind() == ErrorKind::WouldBlock => {
-            bail!("{directory:?} is in use; stop the server first")
-        }
-        lock => lock?,
-    };
-    // New files are private to their maker, so the server could not read another user's.
-    let owner = directory.metadata()?.uid();
-    ensure!(
-        owner == rustix::process::geteuid().as_raw(),
-        "{directory:?} belongs to user {owner}; run this as that user"
-    );
-    Ok(lock)
 }
 
 fn summary(plan: &Salvage) -> Result<String, fmt::Error> {

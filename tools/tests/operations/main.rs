@@ -1,0 +1,5 @@
+//! Runs `zabractl dev`, `backup` and `restore` with real servers.
+
+mod dev;
+mod restore;
+mod support;
