@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -90,10 +91,20 @@ pub(super) fn run(config: Config) -> Result<(), Failure> {
     tracing::info!("recovered {nodes} nodes, up to {zxid}, in {:.0?}", began.elapsed());
 
     let running = start(Arc::new(config), opened, secret, listener, http, &ending)?;
+    // Not waiting for a quorum, which the first unit of an ensemble would never get.
+    tell_systemd(NotifyState::Ready);
     endings.recv().expect("this thread holds a sender")?;
     tracing::info!("stopping");
+    tell_systemd(NotifyState::Stopping);
     running.stop();
     endings.try_iter().collect()
+}
+
+/// Does nothing unless `NOTIFY_SOCKET` is set.
+fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot notify systemd through NOTIFY_SOCKET: {error}");
+    }
 }
 
 fn read_secret(config: &Config) -> Result<Vec<u8>, Failure> {

@@ -18,5 +18,6 @@ mod membership;
 mod recipes;
 mod sessions;
 mod start;
+mod systemd;
 mod watches;
 mod words;

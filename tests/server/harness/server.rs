@@ -1,5 +1,6 @@
 //! One server: its directory, its process and its log.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
@@ -43,6 +44,7 @@ pub struct Server {
     pub address: SocketAddr,
     pub http_address: SocketAddr,
     pub arguments: Vec<String>,
+    pub environment: Vec<(&'static str, OsString)>,
     pub open_file_limit: Option<u64>,
     home: TempDir,
     process: Option<Child>,
@@ -57,6 +59,7 @@ impl Server {
             address: free_address(),
             http_address: free_address(),
             arguments: vec!["zoo.cfg".into()],
+            environment: Vec::new(),
             open_file_limit: None,
             home: TempDir::with_prefix("zabra-test-").unwrap(),
             process: None,
@@ -128,7 +131,7 @@ impl Server {
         let log = self.append_to("output.txt");
         self.log_start = log.metadata().unwrap().len() as usize;
         let mut command = Command::new(env!("CARGO_BIN_EXE_zabra"));
-        command.args(&self.arguments).current_dir(&self.home);
+        command.args(&self.arguments).envs(self.environment.clone()).current_dir(&self.home);
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         confine(&mut command, self.open_file_limit);
         self.process = Some(command.spawn().unwrap());
