@@ -11,6 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use zabra_recipes::zookeeper_client::{Client, Error as ClientError};
 use zabra_recipes::{Error, Session};
 
+use crate::failure::Status;
+
 const AUTH_VARIABLE: &str = "ZABRA_AUTH";
 const MAX_AUTH_BYTES: usize = 4096;
 const MAX_SECONDS: f64 = 2_000_000.0;
@@ -54,7 +56,7 @@ impl Connection {
         result
     }
 
-    async fn connect(&self) -> Result<Session> {
+    pub async fn connect(&self) -> Result<Session> {
         let mut connector =
             Client::connector().with_session_timeout(self.session_timeout).with_fail_eagerly();
         if let Some(credentials) = self.credentials()? {
@@ -68,13 +70,17 @@ impl Connection {
                     bail!("--server {hosts:?}: {cause}; write it as HOST:PORT,HOST:PORT/CHROOT")
                 }
                 Err(Error::Connect(ClientError::AuthFailed)) => {
-                    bail!("{hosts:?} refused the credentials; check --auth-file or {AUTH_VARIABLE}")
+                    return Err(Status::NoPermission.because(format!(
+                        "{hosts:?} refused the credentials; check --auth-file or {AUTH_VARIABLE}"
+                    )));
                 }
                 Err(_) if Instant::now() < deadline => tokio::time::sleep(RETRY_PAUSE).await,
-                Err(_) => bail!(
-                    "no server at {hosts:?} accepts a session; \
-                     check --server, and that most of the ensemble is running"
-                ),
+                Err(_) => {
+                    return Err(Status::Unreachable.because(format!(
+                        "no server at {hosts:?} accepts a session; \
+                         check --server, and that most of the ensemble is running"
+                    )));
+                }
             }
         }
     }

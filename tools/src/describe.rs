@@ -1,10 +1,18 @@
 //! What transactions, ACLs and lifetimes are called, and which fields they show.
 
-use zabra::proto::{Acl, ErrorCode, OpCode, Perms};
+use zabra::proto::{Acl, AclEntry, ErrorCode, OpCode, Perms, Stat};
 use zabra::state::{Change, Stamp, Txn, TxnBody, masked_id};
 use zabra::tree::Lifetime;
 
 use crate::output::Output;
+
+pub const PERMISSION_LETTERS: [(Perms, u8); 5] = [
+    (Perms::CREATE, b'c'),
+    (Perms::DELETE, b'd'),
+    (Perms::READ, b'r'),
+    (Perms::WRITE, b'w'),
+    (Perms::ADMIN, b'a'),
+];
 
 /// ZooKeeper's names, and two for transactions that it does not have.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -179,14 +187,30 @@ pub fn mode(out: &mut Output, lifetime: Lifetime) {
     }
 }
 
-/// Each entry as `zkCli.sh` takes it, `scheme:id:cdrwa`, but never with a password's hash.
+pub fn stat(out: &mut Output, stat: &Stat) {
+    for (name, zxid) in [("czxid", stat.czxid), ("mzxid", stat.mzxid), ("pzxid", stat.pzxid)] {
+        out.field(name).id(zxid.0);
+    }
+    out.field("ctime").time(stat.ctime);
+    out.field("mtime").time(stat.mtime);
+    out.field("version").number(stat.version);
+    out.field("cversion").number(stat.cversion);
+    out.field("aversion").number(stat.aversion);
+    out.field("ephemeralOwner").id(stat.ephemeral_owner.0);
+    out.field("dataLength").number(stat.data_length);
+    out.field("numChildren").number(stat.num_children);
+}
+
+/// Never with a password's hash.
 pub fn acl(out: &mut Output, acl: Acl<'_>) {
-    const PERMS: [Perms; 5] =
-        [Perms::CREATE, Perms::DELETE, Perms::READ, Perms::WRITE, Perms::ADMIN];
-    out.field("acl").list(acl.iter(), |out, entry| {
-        let mut text = [entry.scheme.unwrap_or_default(), &masked_id(&entry), b""].join(&b':');
-        let granted = PERMS.iter().zip(b"cdrwa").filter(|(bit, _)| entry.perms.intersects(**bit));
-        text.extend(granted.map(|(_, letter)| letter));
-        out.text(&text);
-    });
+    out.field("acl").list(acl.iter(), |out, entry| out.text(&acl_entry(&entry, false)));
+}
+
+/// As `zkCli.sh` takes it: `scheme:id:cdrwa`.
+pub fn acl_entry(entry: &AclEntry<'_>, with_hash: bool) -> Vec<u8> {
+    let id = if with_hash { entry.id.unwrap_or_default() } else { &masked_id(entry) };
+    let mut text = [entry.scheme.unwrap_or_default(), id, b""].join(&b':');
+    let granted = PERMISSION_LETTERS.iter().filter(|(bit, _)| entry.perms.intersects(*bit));
+    text.extend(granted.map(|(_, letter)| letter));
+    text
 }

@@ -4,11 +4,14 @@ mod backup;
 mod connection;
 mod describe;
 mod dev;
+mod failure;
 mod live;
 mod location;
+mod manual;
 mod output;
 mod recipes;
 mod restore;
+mod shell;
 mod snapshot;
 mod wal;
 
@@ -16,7 +19,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use zabra::tree::PathHasher;
 
 /// The operator's tool for Zabra.
@@ -24,13 +27,15 @@ use zabra::tree::PathHasher;
 #[command(name = "zabractl", version)]
 struct Arguments {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
     #[command(flatten)]
     connection: connection::Connection,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Shell(shell::Command),
     #[command(flatten)]
     Recipe(recipes::Command),
     /// Show each member's role and progress; the exit status is 1 unless all is well
@@ -52,6 +57,8 @@ enum Command {
     /// Take or read a server's snapshots
     #[command(subcommand)]
     Snapshot(SnapshotCommand),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 #[derive(Subcommand)]
@@ -110,7 +117,9 @@ fn main() -> ExitCode {
 
 /// Returns the exit status.
 fn run(Arguments { command, connection }: Arguments) -> anyhow::Result<u8> {
-    let verdict = match command {
+    let verdict = match command.unwrap_or(Command::Shell(shell::Command::Shell)) {
+        Command::Shell(command) => return Ok(shell::run(&command, &connection)),
+        Command::Manual(command) => return manual::run(&command, Arguments::command()).map(|()| 0),
         Command::Recipe(command) => return recipes::run(&command, &connection),
         Command::Status(arguments) => live::status::run(&arguments, &connection),
         Command::Top(arguments) => live::top::run(&arguments, &connection),
@@ -134,11 +143,16 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Clap's cause and tips, on one line. Where clap has help to show instead, this exits.
+/// Where clap has help to show instead, this exits.
 fn usage_error(error: &clap::Error) -> anyhow::Error {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();
     }
+    usage_line(error)
+}
+
+/// Clap's cause and tips, on one line.
+fn usage_line(error: &clap::Error) -> anyhow::Error {
     let text = error.to_string();
     let parts = text.trim_start_matches("error: ").split("\n\n");
     let parts =

@@ -2,6 +2,7 @@
 //!
 //! A dump writes millions of lines a second, so this appends bytes and avoids `std::fmt`.
 
+use std::fs::File;
 use std::io::{self, Write};
 
 use base64::Engine;
@@ -23,7 +24,11 @@ pub struct Style {
 
 pub struct Output {
     style: Style,
+    /// In the place of standard output.
+    file: Option<File>,
     buffer: Vec<u8>,
+    /// What stands between the fields of a readable record.
+    separator: u8,
     /// Whether the next field or item is the first of its record or list.
     is_first: bool,
     /// The transactions of a batch share their time.
@@ -32,7 +37,18 @@ pub struct Output {
 
 impl Output {
     pub fn new(style: Style) -> Self {
-        Self { style, buffer: Vec::new(), is_first: true, last_time: (0, time_text(0)) }
+        Self {
+            style,
+            file: None,
+            buffer: Vec::new(),
+            separator: b' ',
+            is_first: true,
+            last_time: (0, time_text(0)),
+        }
+    }
+
+    pub fn into_file(self, file: File) -> Self {
+        Self { file: Some(file), ..self }
     }
 
     pub fn is_json(&self) -> bool {
@@ -50,8 +66,19 @@ impl Output {
         if self.buffer.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
     }
 
+    /// Like [`Self::line`], but a readable field has a line to itself.
+    pub fn lines(&mut self, fields: impl FnOnce(&mut Self)) -> io::Result<()> {
+        self.separator = b'\n';
+        let written = self.line(fields);
+        self.separator = b' ';
+        written
+    }
+
     pub fn flush(&mut self) -> io::Result<()> {
-        let written = io::stdout().write_all(&self.buffer);
+        let written = match &mut self.file {
+            Some(file) => file.write_all(&self.buffer),
+            None => io::stdout().write_all(&self.buffer).and_then(|()| io::stdout().flush()),
+        };
         self.buffer.clear();
         written
     }
@@ -130,6 +157,31 @@ impl Output {
         }
     }
 
+    /// Text that a readable line leaves unquoted. It escapes only bytes that are not UTF-8, and
+    /// what a terminal would act on, apart from newlines and tabs.
+    pub fn prose(&mut self, text: &[u8]) {
+        if self.style.json {
+            return self.quoted(text);
+        } else if all(text, is_plain) {
+            return self.exact(text);
+        }
+        for chunk in text.utf8_chunks() {
+            for character in chunk.valid().chars() {
+                if acts_on_terminal(character) && !matches!(character, '\n' | '\t') {
+                    self.raw(&character.escape_default().to_string());
+                } else {
+                    self.raw(character.encode_utf8(&mut [0; 4]));
+                }
+            }
+            self.buffer.extend(chunk.invalid().escape_ascii());
+        }
+    }
+
+    /// Bytes as they are, which is not for a terminal.
+    pub fn exact(&mut self, bytes: &[u8]) {
+        self.buffer.extend_from_slice(bytes);
+    }
+
     /// The `path` column, which JSON has even where there is no path.
     pub fn path(&mut self, path: Option<&[u8]>) {
         match path {
@@ -183,7 +235,7 @@ impl Output {
 
     fn item(&mut self) {
         if !std::mem::take(&mut self.is_first) {
-            self.buffer.push(if self.style.json { b',' } else { b' ' });
+            self.buffer.push(if self.style.json { b',' } else { self.separator });
         }
     }
 
@@ -206,18 +258,22 @@ pub fn time_text(unix_ms: i64) -> String {
 /// JSON's escapes, also for the characters that JSON allows but a terminal would act on.
 pub fn push_escaped(out: &mut Vec<u8>, text: &[u8]) {
     for character in String::from_utf8_lossy(text).chars() {
-        let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         match character {
             '"' | '\\' => out.extend([b'\\', character as u8]),
             '\n' => out.extend(b"\\n"),
             '\r' => out.extend(b"\\r"),
             '\t' => out.extend(b"\\t"),
-            _ if reorders || character.is_control() => {
+            _ if acts_on_terminal(character) => {
                 out.extend(format!("\\u{:04x}", u32::from(character)).bytes());
             }
             _ => out.extend(character.encode_utf8(&mut [0; 4]).bytes()),
         }
     }
+}
+
+pub fn acts_on_terminal(character: char) -> bool {
+    let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders || character.is_control()
 }
 
 fn as_text(data: &[u8]) -> Option<&str> {

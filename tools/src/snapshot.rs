@@ -78,23 +78,10 @@ fn print(state: &State, out: &mut Output) -> io::Result<()> {
 }
 
 fn describe_node(out: &mut Output, node: Node<'_>) {
-    let stat = node.stat();
     out.column("type").word("node");
     out.path(Some(&node.path()));
     describe::mode(out, node.lifetime());
-    out.field("stat").record(|out| {
-        for (name, zxid) in [("czxid", stat.czxid), ("mzxid", stat.mzxid), ("pzxid", stat.pzxid)] {
-            out.field(name).id(zxid.0);
-        }
-        out.field("ctime").time(stat.ctime);
-        out.field("mtime").time(stat.mtime);
-        out.field("version").number(stat.version);
-        out.field("cversion").number(stat.cversion);
-        out.field("aversion").number(stat.aversion);
-        out.field("ephemeralOwner").id(stat.ephemeral_owner.0);
-        out.field("dataLength").number(stat.data_length);
-        out.field("numChildren").number(stat.num_children);
-    });
+    out.field("stat").record(|out| describe::stat(out, &node.stat()));
     describe::acl(out, node.acl().list());
     out.data(node.data());
 }

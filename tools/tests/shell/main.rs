@@ -1,0 +1,8 @@
+//! Runs the shell's commands against real servers.
+
+mod nodes;
+mod session;
+mod subtrees;
+mod support;
+mod terminal;
+mod transfer;
