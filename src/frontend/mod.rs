@@ -386,9 +386,13 @@ impl Common {
         }
     }
 
-    fn complain(&mut self, connection: &Connection, reason: &str) {
+    fn may_complain(&mut self) -> bool {
         self.complaints += 1;
-        if self.complaints <= COMPLAINTS_PER_TICK {
+        self.complaints <= COMPLAINTS_PER_TICK
+    }
+
+    fn complain(&mut self, connection: &Connection, reason: &str) {
+        if self.may_complain() {
             tracing::warn!("closing the connection from {}: {reason}", connection.address);
         }
     }

@@ -148,10 +148,23 @@ impl Pass<'_> {
         }
         let identities = self.connection.credentials.identities();
         let caller = Caller { session: self.attachment.session, identities };
+        let start = self.connection.output.len();
         if let Some((kind, path)) =
             self.state.answer(caller, xid, read, &mut self.connection.output)
         {
             watches.add(self.id, path, kind.into());
+        }
+        let len = self.connection.output.len() - start;
+        // The client just drops the connection, and its user cannot tell why.
+        if len > settings.max_request_bytes
+            && let Read::GetChildren(listing) | Read::GetChildren2(listing) = read
+            && self.common.may_complain()
+        {
+            tracing::warn!(
+                "the children of {:?} take {len} bytes, which {} may refuse as over its jute.maxbuffer",
+                String::from_utf8_lossy(listing.path),
+                self.connection.address
+            );
         }
         self.answered += 1;
         Ok(())

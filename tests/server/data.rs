@@ -220,3 +220,15 @@ fn a_request_at_jute_maxbuffer_is_replicated_and_one_byte_more_is_logged_and_ref
         ensemble.running().for_each(|server| assert!(server.client().read("/big") == data));
     }
 }
+
+#[test]
+fn a_listing_that_outgrows_jute_maxbuffer_is_sent_and_logged_with_its_path() {
+    let server = Server::standalone("jute.maxbuffer=2048");
+    let mut raw = Raw::open(&server);
+    raw.make("/wide", proto::CreateMode::Persistent);
+    for _ in 0..200 {
+        raw.make("/wide/", proto::CreateMode::PersistentSequential);
+    }
+    assert_eq!(raw.read(OpCode::GetChildren, "/wide", false).value::<i32>(), 200);
+    server.wait_for_log("the children of \"/wide\" take 2824 bytes");
+}
