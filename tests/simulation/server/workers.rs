@@ -1,0 +1,204 @@
+//! The threads beside the loops, as in `runtime::workers` and `runtime::peers`.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use zabra::proto::Zxid;
+use zabra::replica::storage::{FileJob, FileResult, FileWorker, LogJob, LogWriter, StorageError};
+use zabra::zab::{Fetched, LogOp};
+use zabra_wal::{Housekeeper, MemDisk};
+
+use super::process::Process;
+use crate::world::agenda::{Thread, Time, ms};
+use crate::world::network::{Socket, Unreachable};
+use crate::world::shape::{QUORUM_TIMEOUT, id_of};
+use crate::world::{Env, Seen};
+
+const SEAL_AFTER: Duration = ms(100);
+const FULL_DISK_RETRY: Duration = ms(1000);
+const SHORTEST_REDIAL: Duration = ms(5);
+const LONGEST_REDIAL: Duration = ms(100);
+
+pub struct LogThread {
+    pub writer: LogWriter<MemDisk>,
+    jobs: Vec<LogJob>,
+    /// While a flush is under way: the batches and the number of promises that it covers.
+    flushing: Option<(Vec<Zxid>, usize)>,
+    last_flush: Time,
+    housekeeper: Option<Housekeeper<MemDisk>>,
+    pub flushed: u64,
+    pub unflushed_promises: usize,
+}
+
+impl LogThread {
+    pub fn new(writer: LogWriter<MemDisk>) -> Self {
+        Self {
+            writer,
+            jobs: Vec::new(),
+            flushing: None,
+            last_flush: Time::ZERO,
+            housekeeper: None,
+            flushed: 0,
+            unflushed_promises: 0,
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.flushing.is_some() || !self.jobs.is_empty()
+    }
+}
+
+pub struct FileThread {
+    worker: FileWorker<MemDisk>,
+    jobs: VecDeque<FileJob>,
+    slices: usize,
+    pub results: Vec<FileResult>,
+}
+
+impl FileThread {
+    pub fn new(worker: FileWorker<MemDisk>) -> Self {
+        Self { worker, jobs: VecDeque::new(), slices: 0, results: Vec::new() }
+    }
+}
+
+#[derive(Default)]
+pub struct Dialer {
+    is_wanted: bool,
+    not_before: Time,
+    pause: Duration,
+    pub connected: Option<Socket>,
+}
+
+impl Process {
+    /// Returns whether the replica has just installed a snapshot.
+    pub fn hand_out_work(&mut self, env: &mut Env) -> bool {
+        let (mut is_installed, epoch) = (false, self.replica.zab().promise().epoch);
+        if !self.replica.work.log.is_empty() && !self.log.is_busy() {
+            self.ring(Thread::Log, env);
+        }
+        for job in self.replica.work.log.drain(..) {
+            match &job {
+                LogJob::Op(LogOp::Append(batch)) => env.oracle.on_logged(self.number, epoch, batch),
+                LogJob::Op(LogOp::TruncateAfter(_)) => env.coverage.count(Seen::Truncation),
+                LogJob::Op(LogOp::Promise(_)) => self.log.unflushed_promises += 1,
+                LogJob::Op(LogOp::Install { .. }) => {
+                    env.coverage.count(Seen::SnapshotInstalled);
+                    is_installed = true;
+                }
+                LogJob::Release(_) => {}
+            }
+            self.log.jobs.push(job);
+        }
+        if self.replica.zab().leader() == Some(id_of(self.number)) {
+            env.oracle.on_leading(self.number, epoch);
+        }
+        if !self.replica.work.files.is_empty() && self.files.jobs.is_empty() {
+            self.wait_for_disk(Thread::Files, env);
+        }
+        self.files.jobs.extend(self.replica.work.files.drain(..));
+        for peer in std::mem::take(&mut self.replica.work.dial) {
+            let dialer = &mut self.dialers[peer.0 as usize];
+            (dialer.is_wanted, dialer.pause) = (true, SHORTEST_REDIAL);
+            self.ring(Thread::Dialer, env);
+        }
+        is_installed
+    }
+
+    fn wait_for_disk(&self, thread: Thread, env: &mut Env) {
+        env.agenda.wake_in(self.actor(thread), env.dice.delay(env.shape.disk));
+    }
+
+    /// Time passes between the writes and their flush, so that a crash can fall there.
+    pub fn write_log(&mut self, env: &mut Env) -> Result<(), StorageError> {
+        if let Some((batches, promises)) = self.log.flushing.take() {
+            self.log.flushed = self.log.writer.flush()?;
+            self.log.last_flush = env.agenda.now;
+            self.log.unflushed_promises -= promises;
+            batches.into_iter().for_each(|last| env.oracle.on_flushed(self.number, last));
+            self.ring(Thread::Loop(0), env);
+        }
+        if self.log.housekeeper.is_none()
+            && let Some(housekeeper) = self.log.writer.housekeeping()
+        {
+            self.log.housekeeper = Some(housekeeper);
+            self.wait_for_disk(Thread::Housekeeper, env);
+        }
+        if !self.log.jobs.is_empty() {
+            let (batches, promises) = self.log.flushing.insert(Default::default());
+            for job in self.log.jobs.drain(..) {
+                match &job {
+                    LogJob::Op(LogOp::Append(batch)) => batches.push(batch.last),
+                    LogJob::Op(LogOp::Promise(_)) => *promises += 1,
+                    _ => {}
+                }
+                self.log.writer.write(job)?;
+            }
+            self.wait_for_disk(Thread::Log, env);
+        } else if env.agenda.now >= self.log.last_flush + SEAL_AFTER {
+            self.log.writer.seal()?;
+        } else if !self.is_sealed() {
+            env.agenda.wake_at(self.actor(Thread::Log), self.log.last_flush + SEAL_AFTER);
+        }
+        Ok(())
+    }
+
+    pub fn keep_house(&mut self, env: &mut Env) -> Result<(), StorageError> {
+        let Some(housekeeper) = self.log.housekeeper.take() else { return Ok(()) };
+        match housekeeper.run().map_err(StorageError::from) {
+            Err(error) if error.is_disk_full() => {
+                self.log.housekeeper = Some(housekeeper);
+                env.agenda.wake_in(self.actor(Thread::Housekeeper), FULL_DISK_RETRY);
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    pub fn run_file_job(&mut self, env: &mut Env) {
+        let Some(job) = self.files.jobs.pop_front() else { return };
+        if let Some(result) = self.files.worker.run(job) {
+            match result {
+                FileResult::SliceWritten => self.files.slices += 1,
+                FileResult::Published(released) => {
+                    let seen = released.map_or(Seen::SnapshotFailed, |_| Seen::SnapshotTaken);
+                    env.coverage.count(seen);
+                    if std::mem::take(&mut self.files.slices) > 1 {
+                        env.coverage.count(Seen::SnapshotInSlices);
+                    }
+                }
+                FileResult::Fetched(_, Fetched::Batches(_)) => {
+                    env.coverage.count(Seen::CatchUpFromDisk);
+                }
+                _ => {}
+            }
+            self.files.results.push(result);
+            self.ring(Thread::Loop(0), env);
+        }
+        if !self.files.jobs.is_empty() {
+            self.wait_for_disk(Thread::Files, env);
+        }
+    }
+
+    pub fn dial(&mut self, env: &mut Env) {
+        let (me, first_loop) = (self.actor(Thread::Dialer), self.actor(Thread::Loop(0)));
+        let now = env.agenda.now;
+        for (peer, dialer) in self.dialers.iter_mut().enumerate() {
+            if dialer.is_wanted && now >= dialer.not_before {
+                let wait = match env.connect(first_loop, peer) {
+                    Ok(socket) => {
+                        (dialer.is_wanted, dialer.connected) = (false, Some(socket));
+                        env.ring(first_loop);
+                        LONGEST_REDIAL
+                    }
+                    Err(Unreachable::Refused) => dialer.pause,
+                    Err(Unreachable::NoAnswer) => QUORUM_TIMEOUT + dialer.pause,
+                };
+                dialer.not_before = now + wait;
+                dialer.pause = LONGEST_REDIAL.min(2 * dialer.pause);
+            }
+            if dialer.is_wanted {
+                env.agenda.wake_at(me, dialer.not_before);
+            }
+        }
+    }
+}
