@@ -64,8 +64,33 @@ fn required_history(member: &Member) -> Option<Zxid> {
                     _ => return None,
                 }
             }
-            let is_present = |id| id == member.id() || member.status_of(id).is_some();
-            (best == Zxid::ZERO || membership.voters().all(is_present)).then_some(best)
+            (best == Zxid::ZERO || hears_every_voter(member)).then_some(best)
+        }
+    }
+}
+
+fn hears_every_voter(member: &Member) -> bool {
+    let is_present = |id| id == member.id() || member.status_of(id).is_some();
+    member.settings.membership.voters().all(is_present)
+}
+
+fn latest_epoch(member: &Member) -> u32 {
+    // The history is ahead of the promise if its files came from elsewhere.
+    let own = member.promise.epoch.max(member.history.last().epoch());
+    member.statuses().map(|(_, status)| status.promise.epoch).fold(own, u32::max)
+}
+
+/// A blank server has forgotten its promises too, and must not give an epoch a second leader.
+/// Any epoch that it helped to win is known to some other voter, so it takes all those as given.
+fn recall_promises(member: &mut Member) {
+    if member.promise.standing == Standing::Blank
+        && !member.has_recalled_promises
+        && hears_every_voter(member)
+    {
+        member.has_recalled_promises = true;
+        let epoch = latest_epoch(member);
+        if epoch > member.promise.epoch {
+            member.make_promise(Promise { epoch, ..member.promise });
         }
     }
 }
@@ -80,6 +105,7 @@ impl Election {
         {
             return Outcome::Follow { leader, epoch };
         }
+        recall_promises(member);
         self.answer_pledge(member);
         let ballot = self.ballot(member);
         if !ballot.eligible || self.campaign.as_ref().is_some_and(|c| !c.can_win(member)) {
@@ -136,6 +162,7 @@ impl Election {
         epoch: u32,
         last: Zxid,
     ) {
+        recall_promises(member);
         if let Some(required) = required_history(member)
             && last >= required
             && epoch > member.promise.epoch
@@ -181,10 +208,7 @@ impl Election {
 
 impl Campaign {
     fn start(member: &mut Member) -> Option<Self> {
-        let epochs = member.statuses().map(|(_, status)| status.promise.epoch);
-        // The history is ahead of the promise if its files came from elsewhere.
-        let own = member.promise.epoch.max(member.history.last().epoch());
-        let epoch = epochs.fold(own, u32::max).checked_add(1)?;
+        let epoch = latest_epoch(member).checked_add(1)?;
         let own_promise = member.make_promise(Promise { epoch, standing: Standing::Sound });
         let voters = member.peers.keys().filter(|&&id| member.settings.membership.is_voter(id));
         let asked: BTreeMap<_, _> = voters.map(|&id| (id, false)).collect();

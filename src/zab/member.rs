@@ -36,6 +36,8 @@ pub(super) struct Member {
     pub retired: bool,
     /// An epoch that this server helped to elect, having seen that no better history exists.
     pub vouched_epoch: Option<u32>,
+    /// While blank, it has learned from every voter which epochs are taken.
+    pub has_recalled_promises: bool,
     /// Whom the last leader named to follow it, and when.
     pub successor: Option<(ServerId, Uptime)>,
     pub wanted_token: u64,
@@ -58,6 +60,7 @@ impl Member {
             effects: VecDeque::new(),
             retired: false,
             vouched_epoch: None,
+            has_recalled_promises: false,
             successor: None,
             wanted_token: 0,
             confirmation: None,

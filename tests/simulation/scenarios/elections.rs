@@ -80,6 +80,26 @@ fn a_wiped_server_does_not_help_to_elect_one_that_lacks_a_write() {
 }
 
 #[test]
+fn a_wiped_server_does_not_give_an_epoch_a_second_leader() {
+    let (mut world, _) = ensemble(Shape::plain(3), 0);
+    let (first, wiped, second) = (1, 0, 2);
+    (0..3).for_each(|server| world.kill(server));
+    let epoch = world.env.oracle.tip().epoch() + 1;
+    world.start(first);
+    world.start(wiped);
+    world.run_until("one leads", |world| world.servers[first].led_epoch() == Some(epoch));
+    world.kill(first);
+    world.kill(wiped);
+    world.servers[wiped].wipe(true, true, &mut world.env);
+    // The second candidate cannot learn from the first that the epoch is taken.
+    world.env.network.block(Host::Server(first), Host::Server(second));
+    [first, wiped, second].into_iter().for_each(|server| world.start(server));
+    world.run_until("one leads again", |world| world.leader().is_some());
+    assert!(world.servers[world.leader().unwrap()].led_epoch() > Some(epoch));
+    world.finish();
+}
+
+#[test]
 fn a_better_candidate_that_appears_in_mid_election_costs_no_timeout() {
     at_each_step(|step| {
         let shape = Shape { disk: Pace::steady(ms(20)), ..Shape::plain(3) };
