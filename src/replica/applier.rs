@@ -96,11 +96,14 @@ impl Applier<'_> {
 
     #[inline]
     fn apply_txn(&mut self, stamp: Stamp, txn: &Txn<'_>) -> Result<(), Stop> {
-        let asker = (txn.header.origin == self.id && self.outbox.awaits_txn()).then(|| {
+        let asker = if txn.header.origin == self.id && self.outbox.awaits_txn() {
             // This write committed after any sync before it was asked for, which confirms that too.
             self.answer_local(u64::MAX);
-            self.outbox.pop(|_, _| {}).expect("a transaction answers a request that was sent")
-        });
+            let asker = self.outbox.pop(|_, _| {}).filter(|asker| could_answer(txn, asker));
+            Some(asker.ok_or(Stop::FalseAnswer(stamp.zxid))?)
+        } else {
+            None
+        };
         let session = txn.header.session;
         let evicts =
             matches!(
@@ -144,6 +147,12 @@ impl Applier<'_> {
             outbox.pop(|asker, intent| answer(exchange, state, mail, asker, intent));
         }
     }
+}
+
+/// A failed multi's reply grows with a mere count, which its request's length has to bear out.
+#[inline]
+fn could_answer(txn: &Txn<'_>, asker: &Asker) -> bool {
+    !matches!(txn.body, TxnBody::FailedMulti { steps, .. } if steps as usize > asker.receipt.charge)
 }
 
 fn answer(exchange: &Exchange, state: &State, mail: &mut Mail, asker: Asker, intent: &[u8]) {

@@ -62,6 +62,8 @@ pub enum Stop {
     Diverged(#[from] Diverged),
     #[error("the batch that ends at {0} is malformed")]
     MalformedBatch(Zxid),
+    #[error("transaction {0} answers a request that this server did not make")]
+    FalseAnswer(Zxid),
     #[error("server {0} forwarded a malformed request")]
     MalformedRequest(ServerId),
 }
