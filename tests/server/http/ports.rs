@@ -4,10 +4,12 @@ use std::fs;
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use zabra::admin::Figures;
 
-use super::status;
-use crate::harness::{PATIENCE, Server, free_address, wait_until};
+use super::{SUPER, status, with_super_user};
+use crate::harness::{Nodes, PATIENCE, Server, free_address, wait_until};
 
 fn announced(server: &Server) -> Option<SocketAddr> {
     serde_json::from_str::<Figures>(&server.word("zabr")).unwrap().http_address
@@ -68,6 +70,28 @@ fn slow_and_oversized_requests_are_cut_off() {
     let upload = "POST /zk/restore HTTP/1.1\r\nContent-Length: 9000000000\r\n\r\nx";
     assert!(send(upload).starts_with("HTTP/1.1 501"));
     assert_eq!(status(server.http_address, "/zk/snapshot?streaming=perhaps"), 400);
+}
+
+#[test]
+fn a_caller_that_stops_reading_a_snapshot_is_dropped() {
+    let server = Server::standalone(&format!("admin.idleTimeout=2000\n{}", with_super_user()));
+    let (client, mut data) = (server.client(), vec![0; 1_000_000]);
+    // More than the sockets' buffers hold, even when compressed.
+    for index in 0..12 {
+        ChaCha8Rng::seed_from_u64(index).fill_bytes(&mut data);
+        client.make(&format!("/{index}"), &data);
+    }
+    let mut stream = dial(&server);
+    write!(stream, "GET /commands/snapshot HTTP/1.1\r\n{}: {}\r\n\r\n", SUPER.0, SUPER.1).unwrap();
+    stream.peek(&mut [0]).unwrap();
+    wait_until("the server lets go of the file", || {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().flatten();
+        let mut files = descriptors.flat_map(|descriptor| fs::read_link(descriptor.path()));
+        files.all(|file| file.extension() != Some("snap".as_ref()))
+    });
+    let mut received = Vec::new();
+    io::copy(&mut stream, &mut received).ok();
+    assert!(received.starts_with(b"HTTP/1.1 200") && received.len() < 12 * data.len());
 }
 
 #[test]
