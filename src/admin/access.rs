@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::config::Config;
 use crate::state::{Credentials, State};
 
@@ -27,10 +29,16 @@ pub fn authorize(
     address: IpAddr,
 ) -> Result<(), Denial> {
     let mut parts = header.ok_or(Denial::Unidentified)?.splitn(2, |&byte| byte == b' ');
-    let scheme = parts.next().unwrap_or_default().to_ascii_lowercase();
+    let mut scheme = parts.next().unwrap_or_default().to_ascii_lowercase();
+    let mut secret = parts.next().map(<[u8]>::to_vec);
+    // HTTP's own form of the same thing, which can carry a password that is not ASCII.
+    if scheme == b"basic" {
+        scheme = b"digest".into();
+        secret = secret.and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+    }
     let mut credentials = Credentials::new(address, false);
     credentials
-        .authenticate(Some(&scheme), parts.next(), config.super_digest.as_deref())
+        .authenticate(Some(&scheme), secret.as_deref(), config.super_digest.as_deref())
         .map_err(|_| Denial::Unidentified)?;
     let root = state.tree().find(b"/").expect("the root cannot be deleted");
     let is_granted = credentials.identities().is_granted_all(&scheme, root.acl().list());

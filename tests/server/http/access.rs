@@ -39,6 +39,8 @@ fn neither_an_open_root_nor_skip_acl_makes_a_made_up_password_enough() {
         for (claim, expected) in [
             ("digest ann:password", 403),
             ("digest super:guess", 403),
+            ("Basic YW5uOnBhc3N3b3Jk", 403),
+            ("Basic !", 401),
             ("ip", 403),
             ("digest", 401),
             ("world anyone", 401),

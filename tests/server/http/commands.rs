@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rustix::process::Signal;
+use rustix::process::{Signal, WaitOptions, waitpid};
 use serde_json::json;
 use zabra::admin::COMMANDS;
 
@@ -116,6 +116,8 @@ fn a_transfer_that_cannot_succeed_leaves_the_leader_leading() {
 
     let client = ensemble[leader].client();
     ensemble[paused].signal(Signal::STOP);
+    // Its threads run on until one of them takes the signal.
+    waitpid(Some(ensemble[paused].pid()), WaitOptions::UNTRACED).unwrap();
     client.make("/before", b"");
     assert_eq!(transfer(leader, "POST", paused), 409);
     client.make("/after", b"");

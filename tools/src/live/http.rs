@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::http::{Method, Request, Response, StatusCode};
@@ -21,7 +22,7 @@ pub struct HttpPort {
     agent: Agent,
     name: String,
     url: String,
-    authorization: Vec<u8>,
+    authorization: Option<String>,
 }
 
 impl HttpPort {
@@ -53,14 +54,14 @@ impl HttpPort {
         let settings = Agent::config_builder().proxy(None).max_redirects(0);
         let settings = settings.http_status_as_error(false).timeout_connect(Some(DEFAULT_TIMEOUT));
         let url = format!("http://{address}/{}", figures.command_url.trim_start_matches('/'));
-        let mut port = Self { agent: settings.build().into(), name, url, authorization: vec![] };
+        let mut port = Self { agent: settings.build().into(), name, url, authorization: None };
         let there = port.call::<Value>(Method::GET, "figures", DEFAULT_TIMEOUT)?;
         ensure!(
             there["instance"] == figures.instance,
             "another server than {} answers at {address}; run this on that server's host",
             port.name
         );
-        port.authorization = [b"digest ", &credentials[..]].concat();
+        port.authorization = Some(format!("Basic {}", BASE64_STANDARD.encode(credentials)));
         Ok(port)
     }
 
@@ -80,10 +81,12 @@ impl HttpPort {
     pub fn send(&self, method: Method, command: &str, timeout: Duration) -> Result<Response<Body>> {
         let Self { agent, name, url, authorization } = self;
         let mut request = Request::builder().method(method).uri(format!("{url}/{command}"));
-        if !authorization.is_empty() {
-            request = request.header("Authorization", &authorization[..]);
+        if let Some(authorization) = authorization {
+            request = request.header("Authorization", authorization);
         }
-        let request = request.body(&[][..]).context("cannot form a request; check the password")?;
+        let request = request
+            .body(&[][..])
+            .with_context(|| format!("{name} gave a bad URL; check admin.commandURL"))?;
         let request = agent.configure_request(request).timeout_global(Some(timeout)).build();
         let mut response = agent.run(request).map_err(|error| {
             let url = printable(url);

@@ -1,5 +1,6 @@
-//! Runs `zabractl dev`, `backup` and `restore` with real servers.
+//! Runs the commands that operate an ensemble, with real servers.
 
 mod dev;
+mod live;
 mod restore;
 mod support;
