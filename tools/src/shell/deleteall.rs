@@ -26,7 +26,7 @@ pub async fn run(shell: &Shell<'_>, Arguments { path, batch }: &Arguments) -> Re
     let (client, progress) = (&shell.client, Progress::new("deleted"));
     // The latest node that stays. Its ancestors then stay too, which is no news.
     let mut kept = String::new();
-    let walk = Walk { root: &root, order: Order::ChildrenFirst, max_depth: None };
+    let walk = Walk { root: &root, order: Order::PathsOnly, max_depth: None };
     walk.run(shell, &progress, async |nodes| {
         let mut multis = Vec::new();
         for group in groups(client, nodes, batch.get()) {
@@ -73,7 +73,9 @@ async fn delete_each(
             Ok(()) | Err(ClientError::NoNode) => continue,
             Err(error) if is_unanswered(&error) => return Err(error).at(path),
             Err(ClientError::NotEmpty) if paths::within(path, kept).is_some() => {}
-            Err(ClientError::NotEmpty) if node.stat.is_none() => {
+            Err(ClientError::NotEmpty)
+                if client.list_children(path).await == Err(ClientError::NoAuth) =>
+            {
                 progress.skip(path, &ClientError::NoAuth);
             }
             Err(ClientError::NotEmpty) => progress.note(Status::NotEmpty.because(format!(

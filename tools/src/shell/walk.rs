@@ -19,7 +19,7 @@ const WINDOW: usize = 4096;
 /// A visitor may fetch the data of all that it is given at once. One node can pass this.
 const VISIT_DATA_BYTES: usize = 8 << 20;
 /// How often a request is repeated after a lost connection.
-pub const RETRIES: usize = 3;
+const RETRIES: usize = 3;
 
 pub struct Walk<'a> {
     pub root: &'a str,
@@ -33,6 +33,9 @@ pub struct Walk<'a> {
 pub enum Order {
     ParentsFirst,
     ChildrenFirst,
+    /// Children first, for a visitor that needs no stats. The children of a wide directory are
+    /// not asked about if the server's count of descendants shows that all are leaves.
+    PathsOnly,
 }
 
 pub struct Node {
@@ -41,6 +44,7 @@ pub struct Node {
     /// Whether it was the last in its parent's list.
     pub is_last: bool,
     /// `None` if the ACL forbids reading, in which case its children are unknown too.
+    /// With [`Order::PathsOnly`] it may be `None` anyway.
     pub stat: Option<Stat>,
 }
 
@@ -51,6 +55,7 @@ enum Slot {
         name: String,
         depth: usize,
         is_last: bool,
+        is_leaf: bool,
     },
     Known(Box<Node>),
 }
@@ -70,7 +75,7 @@ impl Walk<'_> {
         let root = Node { path: self.root.into(), depth: 0, is_last: true, stat: None };
         match self.ask(client, &root).await {
             Err(ClientError::NoNode) => return Err(ClientError::NoNode).at(self.root),
-            listing => self.place(&mut stack, root, listing)?,
+            listing => self.place(client, &mut stack, root, listing).await?,
         }
         while !stack.is_empty() {
             let ready = take_ready(&mut stack);
@@ -79,11 +84,11 @@ impl Walk<'_> {
             let first = window.into_iter().find(is_unknown).unwrap_or(stack.len());
             let asked = stack.drain(first..).rev().map(|slot| match slot {
                 Slot::Known(node) => (*node, None),
-                Slot::Unknown { parent, name, depth, is_last } => {
+                Slot::Unknown { parent, name, depth, is_last, is_leaf } => {
                     let path = paths::child(&parent, &name);
                     let node = Node { path, depth, is_last, stat: None };
-                    let reply = self.ask(client, &node);
-                    (node, Some(reply))
+                    let reply = (!is_leaf).then(|| self.ask(client, &node));
+                    (node, reply)
                 }
             });
             let asked: Vec<_> = asked.collect();
@@ -98,7 +103,7 @@ impl Walk<'_> {
                     continue;
                 };
                 let listing = answer(reply, || self.ask(client, &node)).await;
-                self.place(&mut stack, node, listing)?;
+                self.place(client, &mut stack, node, listing).await?;
             }
         }
         Ok(())
@@ -114,7 +119,13 @@ impl Walk<'_> {
         }
     }
 
-    fn place(&self, stack: &mut Vec<Slot>, mut node: Node, listing: Listing) -> Result<()> {
+    async fn place(
+        &self,
+        client: &Client,
+        stack: &mut Vec<Slot>,
+        mut node: Node,
+        listing: Listing,
+    ) -> Result<()> {
         let mut names = Vec::new();
         match listing {
             Err(ClientError::NoNode) => return Ok(()),
@@ -127,12 +138,17 @@ impl Walk<'_> {
         let below = stack.len();
         if !names.is_empty() {
             names.sort_unstable();
+            // ZooKeeper scans its whole tree for a count, so this is for wide directories only.
+            let is_flat = self.order == Order::PathsOnly
+                && names.len() > WINDOW
+                && client.count_descendants_number(&node.path).await == Ok(names.len());
             let (parent, depth) = (Rc::<str>::from(&*node.path), node.depth + 1);
             stack.extend(names.into_iter().rev().enumerate().map(|(index, name)| Slot::Unknown {
                 parent: parent.clone(),
                 name,
                 depth,
                 is_last: index == 0,
+                is_leaf: is_flat,
             }));
         }
         let place = if self.order == Order::ParentsFirst { stack.len() } else { below };

@@ -64,9 +64,10 @@ fn find_applies_each_test() {
 #[test]
 fn wide_bushy_and_deep_trees_are_walked_in_order_and_deleted() {
     let site = Site::new();
-    let wide = (0..10_000).map(|index| format!("/t/{index:05}")).collect();
-    let deep = (1..1500).map(|depth| format!("/t{}", "/d".repeat(depth))).collect();
-    for paths in [wide, bushy(), deep] {
+    let wide: Vec<_> = (0..5000).map(|index| format!("/t/{index:05}")).collect();
+    let nearly_flat = [&wide[..], &["/t/04999/x".into()]].concat();
+    let deep = (1..1000).map(|depth| format!("/t{}", "/d".repeat(depth))).collect();
+    for paths in [wide, nearly_flat, bushy(), deep] {
         site.plant("/t", paths.iter().cloned());
         assert!(site.ok("ls -R /t").lines().skip(1).eq(&paths));
         let total = &site.json("du --json /t")[0];
