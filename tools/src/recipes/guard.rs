@@ -91,7 +91,8 @@ pub fn run() -> Result<u8> {
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let is_guard = socket.peer_addr().is_ok() && process::getpgrp() == process::getpid();
     ensure!(is_guard, "{COMMAND} is for zabractl's own use");
-    let parent_group = process::getpgid(process::getppid())?;
+    // A group outside this PID namespace has the id 0, which rustix takes to be impossible.
+    let parent_group = Pid::from_raw(nix::unistd::getpgid(Some(nix::unistd::getppid()))?.as_raw());
     for signal in FORWARDED.into_iter().chain([Signal::TSTP, Signal::TTIN, Signal::TTOU]) {
         signal_hook::flag::register(signal.as_raw(), Arc::default())?;
     }
@@ -112,7 +113,9 @@ pub fn run() -> Result<u8> {
             }
         }
     }
-    pass_terminal(parent_group).ok();
+    if let Some(group) = parent_group {
+        pass_terminal(group).ok();
+    }
     process::kill_current_process_group(Signal::KILL)?;
     Ok(0)
 }
