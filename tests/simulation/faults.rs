@@ -14,8 +14,8 @@ use crate::world::{Coverage, Seen, World};
 
 const STORM_TIME: Duration = ms(10_000);
 
-#[derive(Debug, Clone, Copy)]
-enum Fault {
+listed_enum! {
+    Fault:
     Kill,
     PowerCut,
     Blackout,
@@ -37,32 +37,6 @@ enum Fault {
     CutClientOff,
     PauseClient,
 }
-
-const FAULTS: [Fault; 20] = {
-    use Fault::*;
-    [
-        Kill,
-        PowerCut,
-        Blackout,
-        CleanStop,
-        HandOver,
-        CrashInJob,
-        CrashInRecovery,
-        Pause,
-        StallThread,
-        FailFlush,
-        FillDisk,
-        Wipe,
-        SpoilFile,
-        BreakLink,
-        FlipOnLink,
-        Isolate,
-        Split,
-        BlockOneLink,
-        CutClientOff,
-        PauseClient,
-    ]
-};
 
 /// How a fault ends.
 #[derive(Debug)]
@@ -134,8 +108,8 @@ impl Storm {
     fn rage(&mut self) {
         let rarity = self.dice().pick(&[1, 2, 4, 6]);
         let mut faults: Vec<_> =
-            FAULTS.into_iter().filter(|_| self.dice().one_in(rarity)).collect();
-        faults.push(self.dice().pick(&FAULTS));
+            Fault::ALL.iter().copied().filter(|_| self.dice().one_in(rarity)).collect();
+        faults.push(self.dice().pick(Fault::ALL));
         let longest_gap = ms(self.dice().pick(&[1500, 3000]));
         while self.world.now() < STORM_TIME {
             let gap = self.dice().span(ms(5), longest_gap);
@@ -145,7 +119,9 @@ impl Storm {
             }
             let anyone = self.any_server();
             let target = self.world.leader().filter(|_| self.dice().one_in(2)).unwrap_or(anyone);
-            let (fault, time) = (self.dice().pick(&faults), self.dice().span(ms(20), ms(4000)));
+            // Only a fault that outlasts a session's timeout puts leases to the test.
+            let shortest = if self.dice().one_in(6) { SHORTEST_SESSION } else { ms(20) };
+            let (fault, time) = (self.dice().pick(&faults), self.dice().span(shortest, ms(5000)));
             self.inflict(fault, target, time);
         }
     }

@@ -8,7 +8,7 @@ use std::thread;
 use crate::faults::run_seed;
 use crate::world::{Coverage, Seen, log};
 
-const USUAL_SEEDS: Range<u64> = 0..100;
+const USUAL_SEEDS: Range<u64> = 0..4000;
 /// `N` replays one seed with its log; `N..M` runs those from N up to, and without, M.
 const SEEDS_VARIABLE: &str = "ZABRA_SEEDS";
 /// How much a replay prints: `info`, or `trace` for every call, commit and reply too.
@@ -32,7 +32,13 @@ fn chosen_seeds() -> Option<Range<u64>> {
 struct Tally {
     untried: Range<u64>,
     coverage: Coverage,
-    failures: Vec<(u64, String)>,
+    failures: Vec<u64>,
+}
+
+/// The first line of a panic's message, without what `assert_eq` puts before it.
+fn headline(text: &str) -> &str {
+    let line = text.lines().next().unwrap_or_default();
+    line.strip_prefix("assertion `left == right` failed: ").unwrap_or(line)
 }
 
 fn run_share(tally: &Mutex<Tally>) {
@@ -44,7 +50,9 @@ fn run_share(tally: &Mutex<Tally>) {
             Err(panic) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-                lock().failures.push((seed, text.lines().next().unwrap_or_default().into()));
+                println!("seed {seed} failed: {}", headline(text));
+                println!("  {SEEDS_VARIABLE}={seed} cargo test --test simulation random_faults");
+                lock().failures.push(seed);
             }
         }
     }
@@ -65,13 +73,8 @@ fn random_faults_break_no_guarantee() {
             scope.spawn(|| run_share(&tally));
         }
     });
-    let Tally { coverage, mut failures, .. } = tally.into_inner().expect("the threads have ended");
-    failures.sort();
-    for (seed, message) in &failures {
-        println!("seed {seed} failed: {message}");
-        println!("  {SEEDS_VARIABLE}={seed} cargo test --test simulation random_faults");
-    }
-    assert!(failures.is_empty(), "some seeds failed; each is named above, with its replay");
+    let Tally { coverage, failures, .. } = tally.into_inner().expect("the threads have ended");
+    assert!(failures.is_empty(), "seeds {failures:?} failed; each is above, with its replay");
     println!("seeds {seeds:?} passed: {coverage:#?}");
     if seeds.end - seeds.start >= USUAL_SEEDS.end {
         let missing: Vec<_> = Seen::ALL.iter().filter(|&&seen| coverage.of(seen) == 0).collect();

@@ -48,6 +48,9 @@ impl Server {
     /// Call after any change to the files behind the server's back.
     pub fn note_damage(&mut self) {
         (self.is_lost, self.has_unseen_damage) = (true, true);
+        if let Some(process) = &mut self.process {
+            process.files.may_be_spoiled = true;
+        }
     }
 
     /// The server must be down.

@@ -185,7 +185,7 @@ impl Server {
             env.coverage.count(Seen::RecoveredDamaged);
         }
         self.has_unseen_damage = false;
-        self.process = Some(Process::start(self.number, opened, env));
+        self.process = Some(Process::start(self.number, opened, self.disks.state.clone(), env));
     }
 
     /// The process ends on a storage error, as the real one does.

@@ -54,7 +54,12 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(number: usize, opened: Opened<MemDisk>, env: &mut Env) -> Self {
+    pub fn start(
+        number: usize,
+        opened: Opened<MemDisk>,
+        state_disk: MemDisk,
+        env: &mut Env,
+    ) -> Self {
         let Opened { state, recovered, replayed_bytes, log_writer, file_worker } = opened;
         recovered.unapplied.iter().for_each(|batch| env.oracle.on_flushed(number, batch.last));
         env.on_applied(number, state.zxid());
@@ -82,7 +87,7 @@ impl Process {
             loops: (0..env.shape.loops).map(frontend).map(Loop::new).collect(),
             exchange,
             log: LogThread::new(log_writer),
-            files: FileThread::new(file_worker),
+            files: FileThread::new(file_worker, state_disk),
             dialers: (0..number).map(|_| Dialer::default()).collect(),
             told_flushed: 0,
             applied,

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use zabra::proto::Zxid;
-use zabra::replica::storage::{FileJob, FileResult, FileWorker, LogJob, LogWriter, StorageError};
+use zabra::replica::storage::{
+    FileJob, FileResult, FileWorker, LogJob, LogWriter, StorageError, load_snapshot, snapshot_zxid,
+};
 use zabra::zab::{Fetched, LogOp};
-use zabra_wal::{Housekeeper, MemDisk};
+use zabra_wal::{Disk, Housekeeper, MemDisk};
 
 use super::process::Process;
 use crate::world::agenda::{Thread, Time, ms};
@@ -51,13 +53,23 @@ impl LogThread {
 pub struct FileThread {
     worker: FileWorker<MemDisk>,
     jobs: VecDeque<FileJob>,
+    disk: MemDisk,
+    /// A fault may have hit a snapshot while it was being written.
+    pub may_be_spoiled: bool,
     slices: usize,
     pub results: Vec<FileResult>,
 }
 
 impl FileThread {
-    pub fn new(worker: FileWorker<MemDisk>) -> Self {
-        Self { worker, jobs: VecDeque::new(), slices: 0, results: Vec::new() }
+    pub fn new(worker: FileWorker<MemDisk>, disk: MemDisk) -> Self {
+        Self {
+            worker,
+            disk,
+            may_be_spoiled: false,
+            jobs: VecDeque::new(),
+            slices: 0,
+            results: Vec::new(),
+        }
     }
 }
 
@@ -156,14 +168,16 @@ impl Process {
 
     pub fn run_file_job(&mut self, env: &mut Env) {
         let Some(job) = self.files.jobs.pop_front() else { return };
+        let published = if let FileJob::Publish(zxid) = job { Some(zxid) } else { None };
         if let Some(result) = self.files.worker.run(job) {
             match result {
                 FileResult::SliceWritten => self.files.slices += 1,
                 FileResult::Published(released) => {
                     let seen = released.map_or(Seen::SnapshotFailed, |_| Seen::SnapshotTaken);
                     env.coverage.count(seen);
-                    if std::mem::take(&mut self.files.slices) > 1 {
+                    if std::mem::take(&mut self.files.slices) > 1 && released.is_some() {
                         env.coverage.count(Seen::SnapshotInSlices);
+                        self.check_snapshot(published.expect("that was the job"), env);
                     }
                 }
                 FileResult::Fetched(_, Fetched::Batches(_)) => {
@@ -176,6 +190,18 @@ impl Process {
         }
         if !self.files.jobs.is_empty() {
             self.wait_for_disk(Thread::Files, env);
+        }
+    }
+
+    /// Writes may have overtaken the scan, and few snapshots live to be loaded by a recovery.
+    fn check_snapshot(&self, zxid: Zxid, env: &mut Env) {
+        let names = self.files.disk.list().expect("a list cannot fail");
+        let name = names.iter().find(|name| snapshot_zxid(name) == Some(zxid));
+        let hasher = *self.exchange.read().tree().hasher();
+        match load_snapshot(&self.files.disk, name.expect("it was published"), hasher) {
+            Ok(state) => env.compare_contents(self.number, &state),
+            Err(error) if self.files.may_be_spoiled => tracing::info!("{error}"),
+            Err(error) => panic!("bad snapshot: server {} says: {error}", self.number),
         }
     }
 

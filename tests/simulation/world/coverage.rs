@@ -2,18 +2,8 @@
 
 use std::fmt;
 
-macro_rules! seen {
-    ($($name:ident,)*) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub enum Seen { $($name,)* }
-
-        impl Seen {
-            pub const ALL: &[Self] = &[$(Self::$name,)*];
-        }
-    };
-}
-
-seen! {
+listed_enum! {
+    Seen:
     Turn,
     WriteAcknowledged,
     WriteAnsweredAcrossEpochs,
