@@ -12,7 +12,7 @@ impl Common {
     ///
     /// A client gives up on a server that is silent for two thirds of the timeout. Falling silent
     /// a quarter of it into the lease therefore tells the client before its session can expire.
-    fn may_talk(&self, timeout: Duration) -> bool {
+    pub(super) fn may_talk(&self, timeout: Duration) -> bool {
         self.lease.is_some_and(|since| self.now.uptime < since + timeout / 4)
     }
 

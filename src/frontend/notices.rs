@@ -113,6 +113,10 @@ impl Frontend {
     fn evict(&mut self, session: SessionId) {
         let Some(id) = self.by_session.remove(&session) else { return };
         let connection = &mut self.connections[id];
+        // What the lease held back would now tell the client that its session is alive.
+        if connection.session.is_some_and(|(_, timeout)| !self.common.may_talk(timeout)) {
+            connection.output.clear();
+        }
         (connection.session, connection.phase) = (None, Phase::Finishing);
         self.common.touch(id, connection);
     }

@@ -121,3 +121,22 @@ fn a_lock_holder_on_a_cut_off_server_gives_up_before_another_takes_the_lock() {
         world.finish();
     }
 }
+
+#[test]
+fn replies_held_back_by_a_lapsed_lease_are_not_sent_once_the_session_has_expired() {
+    let (mut world, [_, follower, _]) = ensemble(Shape::plain(3), 0);
+    let client = holder(&mut world, Some(follower), LOCK);
+    world.isolate(follower);
+    // The client pings after the lease has lapsed, and is then paused.
+    world.run_for(SHORTEST_SESSION / 2);
+    world.env.agenda.hold(Actor::Client(client));
+    world.run_until("the lock is free", |world| !exists(world, LOCK));
+    world.env.unblock(|_, _| true);
+    world.run_until("its server knows", |world| {
+        world.servers[follower].applied() == Some(world.env.oracle.tip())
+    });
+    world.run_for(ms(10));
+    world.heal();
+    world.run_until("it is told", |world| world.clients[client].expiries == 1);
+    world.finish();
+}
