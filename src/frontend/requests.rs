@@ -16,6 +16,7 @@ use crate::proto::{
     put_reply, split_frame,
 };
 use crate::state::{Attachment, Caller, Intent, State};
+use crate::tree::Lookahead;
 
 /// One connection's share of a turn, which also bounds how long the read lock is held.
 const REQUESTS_PER_TURN: u32 = 1024;
@@ -72,6 +73,7 @@ impl Pass<'_> {
     fn run(&mut self, input: &mut Input) -> Halt {
         let limit = self.common.settings.max_request_bytes;
         let output_limit = self.connection.output.len() + REPLY_BYTES_PER_TURN;
+        let mut lookahead = Lookahead::new(paths_to_read(&input.buffer[input.handled..], limit));
         while self.taken < REQUESTS_PER_TURN && self.connection.output.len() < output_limit {
             let pending = &input.buffer[input.handled..];
             let split = split_frame(pending, limit).or_else(|error| split_watches(pending, error));
@@ -86,6 +88,7 @@ impl Pass<'_> {
             if self.connection.unsent_bytes() >= self.common.settings.limits.output_bytes {
                 return Halt::ForClient;
             }
+            lookahead.step(self.state.tree());
             let mut reader = Reader::new(frame);
             let Ok(header) = reader.read::<RequestHeader>() else {
                 return Halt::Refused("it sent a frame too short for a request".into());
@@ -297,14 +300,25 @@ impl Pass<'_> {
     }
 }
 
-/// Splits off a frame that is too long for any request but a setWatches, if it is one.
+/// Splits off a frame that is too long for any request but a setWatches, if it is one. A length that
+/// comes without its header is refused at once, as in ZooKeeper.
 #[cold]
 fn split_watches(input: &[u8], too_long: BadLength) -> Result<Option<&[u8]>, BadLength> {
     let frame = split_frame(input, MAX_SET_WATCHES_BYTES)?;
     match Reader::new(&input[4..]).read::<RequestHeader>().map(|header| header.opcode) {
-        Ok(Some(OpCode::SetWatches | OpCode::SetWatches2)) | Err(Malformed) => Ok(frame),
-        Ok(_) => Err(too_long),
+        Ok(Some(OpCode::SetWatches | OpCode::SetWatches2)) => Ok(frame),
+        _ => Err(too_long),
     }
+}
+
+/// For each request that has arrived whole, the node that it reads, if it is a plain read.
+fn paths_to_read(mut input: &[u8], limit: usize) -> impl Iterator<Item = Option<&[u8]>> {
+    std::iter::from_fn(move || {
+        let frame = split_frame(input, limit).ok()??;
+        input = &input[4 + frame.len()..];
+        let opcode = Reader::new(frame).read::<RequestHeader>().ok()?.opcode;
+        Some(path_of(frame).filter(|_| matches!(opcode, Some(OpCode::GetData | OpCode::Exists))))
+    })
 }
 
 /// Where the run of reads from `offset` ends, and whether a write or a sync stands there.
