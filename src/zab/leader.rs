@@ -179,7 +179,11 @@ impl Leader {
             return Err("a quorum is no longer following");
         }
         if !member.is_fit_to_lead() {
-            return Err("this server is stopping, or its disk is stuck");
+            return Err(if member.retired {
+                "this server is stopping"
+            } else {
+                "its disk is stuck"
+            });
         }
         self.advance_commit(member);
         if self.is_synced(member) {

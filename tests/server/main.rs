@@ -12,6 +12,7 @@ mod damage;
 mod data;
 mod durability;
 mod failover;
+mod formats;
 mod http;
 mod load;
 mod membership;
