@@ -181,7 +181,7 @@ fn start(
         address.map_or("no client port".into(), |address| format!("clients on {address}"));
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(
-        "Zabra {version}, server {}: {clients}; event loops on {driver}: {threads}",
+        "Zabra {version}, server {}: {clients}, event loops on {driver}: {threads}",
         config.id
     );
     if let Some(listener) = listener {
