@@ -82,6 +82,23 @@ fn a_snapshot_that_cannot_be_written_is_an_error() {
 }
 
 #[test]
+fn snapshots_asked_for_under_load_restart_to_the_same_data() {
+    let mut ensemble = Ensemble::of(3, &with_super_user());
+    let writers = Writers::start(ensemble.running().map(|server| connect([server])));
+    for server in ensemble.running() {
+        writers.advance();
+        run(server, "snapshot?streaming=false");
+        assert_eq!(server.snapshots().len(), 1);
+    }
+    writers.advance();
+    let ledger = writers.finish();
+    ensemble.kill();
+    ensemble.start();
+    ledger.audit(ensemble.running());
+    ensemble.assert_converges();
+}
+
+#[test]
 fn the_leader_moves_under_load_and_no_client_notices() {
     let ensemble = Ensemble::of(3, &with_super_user());
     let writers = Writers::start(ensemble.running().map(|server| connect([server])));
