@@ -43,6 +43,9 @@ impl Capture {
             full_slices: VecDeque::new(),
             scanned: false,
         };
+        if state.is_imported() {
+            capture.write(&Record::Imported);
+        }
         for session in state.sessions().iter() {
             capture.write(&Record::Session(*session));
         }

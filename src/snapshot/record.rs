@@ -18,6 +18,8 @@ pub(super) enum Record<'a> {
         acl: AclId,
         image: NodeImage<'a>,
     },
+    /// The state is as it was taken over from ZooKeeper.
+    Imported,
     End {
         zxid: Zxid,
         digest: u64,
@@ -60,6 +62,7 @@ impl Record<'_> {
                 out.put_bytes(image.name);
                 out.put_nullable(image.data);
             }
+            Self::Imported => out.put_u8(5),
             Self::End { zxid, digest } => {
                 out.put_u8(4);
                 out.put_u64(zxid.0);
@@ -103,6 +106,7 @@ impl<'a> Decode<'a> for Record<'a> {
                 },
             },
             4 => Self::End { zxid: reader.read()?, digest: reader.read()? },
+            5 => Self::Imported,
             _ => return Err(Malformed),
         })
     }

@@ -35,6 +35,8 @@ pub struct State {
     tree: Tree,
     sessions: Sessions,
     zxid: Zxid,
+    /// Where the state stood when it was taken over from ZooKeeper, if this copy was.
+    imported_at: Option<Zxid>,
 }
 
 impl State {
@@ -44,7 +46,19 @@ impl State {
     }
 
     pub fn from_parts(tree: Tree, sessions: Sessions, zxid: Zxid) -> Self {
-        Self { tree, sessions, zxid }
+        Self { tree, sessions, zxid, imported_at: None }
+    }
+
+    /// Marks the state as read from ZooKeeper's files.
+    #[must_use]
+    pub fn into_imported(self) -> Self {
+        Self { imported_at: Some(self.zxid), ..self }
+    }
+
+    /// Whether it came from ZooKeeper's files and has applied nothing since. It may then hold
+    /// proposals that ZooKeeper never committed.
+    pub fn is_imported(&self) -> bool {
+        self.imported_at == Some(self.zxid)
     }
 
     #[inline]
