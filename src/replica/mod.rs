@@ -115,12 +115,14 @@ impl Replica {
     pub fn new(start: Start, exchange: Arc<Exchange>, now: Now) -> Self {
         let Start { settings, recovered, replayed_bytes, secret, seed } = start;
         let (id, membership) = (settings.zab.id, settings.zab.membership.clone());
+        let mut zab = Zab::new(settings.zab.clone(), recovered, now);
+        adopt(&mut zab, &exchange.read());
         Self {
             now,
             next_tick: now.uptime,
             has_more: true,
             has_mail: false,
-            zab: Zab::new(settings.zab.clone(), recovered, now),
+            zab,
             links: Links::new(Identity { id, membership, secret }, seed),
             outbox: Outbox::default(),
             mail: Mail::new(exchange.ports.len()),
@@ -336,6 +338,7 @@ impl Replica {
         if self.zab.install(attempt, checkpoint(&received)) {
             tracing::info!("installed the leader's snapshot at {}", received.zxid());
             std::mem::swap(state, &mut received);
+            adopt(&mut self.zab, state);
             self.snapshotter.abandon(&mut self.work.files);
             self.reset();
         } else {
@@ -406,6 +409,13 @@ impl Replica {
             }
         }
         Ok(())
+    }
+}
+
+/// Tells ZAB what it needs to know of the state that its history starts from.
+fn adopt(zab: &mut Zab, state: &State) {
+    if state.is_imported() {
+        zab.mark_imported();
     }
 }
 

@@ -9,7 +9,7 @@ impl State {
     /// outranks a server that still has that. The counter comes from the digest, so equal states
     /// get equal zxids, and others almost never do.
     pub fn into_origin(self) -> Self {
-        let Self { mut tree, sessions, zxid } = self;
+        let Self { mut tree, sessions, zxid, .. } = self;
         for session in sessions.iter() {
             let doomed: Vec<_> = tree.ephemerals(session.id).map(|n| (n.path(), n.id())).collect();
             for (path, id) in doomed {

@@ -48,6 +48,8 @@ pub enum Source {
     /// Some batches of this range; or, if the log does not reach back that far, the start of a
     /// snapshot.
     Log { after: Zxid, through: Zxid },
+    /// The start of the newest snapshot, however old.
+    Snapshot,
     /// The next part of the snapshot that was started.
     RestOfSnapshot,
 }

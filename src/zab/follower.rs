@@ -44,7 +44,8 @@ impl Follower {
         }
         member.successor = None;
         let (attempt, committed) = (member.serial(), member.history.committed);
-        member.send(leader, Message::Join { epoch, attempt, committed });
+        let is_provisional = member.history.is_provisional();
+        member.send(leader, Message::Join { epoch, attempt, committed, is_provisional });
         Self {
             leader,
             attempt,
@@ -85,7 +86,9 @@ impl Follower {
             Message::Propose(batch) => self.accept(member, batch)?,
             Message::Commit(zxid) => self.commit(member, zxid),
             // Taking it would undo the operator's restore without a word.
-            Message::Snapshot(_) if member.history.last().is_restored() => {
+            Message::Snapshot(_)
+                if member.history.last().is_restored() && !member.history.is_provisional() =>
+            {
                 self.stop_as_foreign(member);
             }
             Message::Snapshot(chunk) => self.store(member, chunk)?,
@@ -140,7 +143,7 @@ impl Follower {
             member.history.commit(chunk.zxid);
             return Err("the log already reaches the leader's snapshot");
         }
-        if chunk.zxid < member.history.committed {
+        if chunk.zxid < member.history.committed && !member.history.is_provisional() {
             return Err("the leader's snapshot is too old");
         }
         member.effects.push_back(Effect::Store { attempt: self.attempt, chunk });

@@ -34,6 +34,8 @@ pub(super) struct History {
     pub durable: Zxid,
     pub committed: Zxid,
     pub applied: Checkpoint,
+    /// Where an imported state ends. No leader has vouched for it, so it may be given up.
+    pub imported: Option<Zxid>,
 }
 
 impl History {
@@ -47,6 +49,7 @@ impl History {
             durable: Zxid::ZERO,
             committed: applied.zxid,
             applied,
+            imported: None,
         };
         unapplied.into_iter().for_each(|batch| history.push(batch));
         history.durable = history.last();
@@ -59,6 +62,11 @@ impl History {
 
     pub fn base(&self) -> Zxid {
         self.base.zxid
+    }
+
+    /// Whether all that counts as committed here was merely imported.
+    pub fn is_provisional(&self) -> bool {
+        self.imported == Some(self.committed)
     }
 
     /// The number of entries up to and including the one that ends at `zxid`.

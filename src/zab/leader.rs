@@ -111,10 +111,10 @@ impl Leader {
     }
 
     pub fn on_message(&mut self, member: &mut Member, from: ServerId, message: Message) {
-        if let Message::Join { epoch, attempt, committed } = message {
+        if let Message::Join { epoch, attempt, committed, is_provisional } = message {
             self.forget(from);
             if epoch == member.promise.epoch {
-                let learner = Learner::new(member, from, committed);
+                let learner = Learner::new(member, from, committed, is_provisional);
                 member.send(from, Message::Welcome { attempt, sync_point: learner.sync_point });
                 self.learners.insert(from, learner);
                 // The newcomer has missed the current round, and may be needed for it.

@@ -14,6 +14,7 @@ use crate::proto::Zxid;
 pub(super) struct Learner {
     id: ServerId,
     ticket: u64,
+    is_provisional: bool,
     pub sync_point: Zxid,
     pub sent: Zxid,
     pub acknowledged: Zxid,
@@ -39,10 +40,11 @@ enum Feed {
 }
 
 impl Learner {
-    pub fn new(member: &mut Member, id: ServerId, committed: Zxid) -> Self {
+    pub fn new(member: &mut Member, id: ServerId, committed: Zxid, is_provisional: bool) -> Self {
         Self {
             id,
             ticket: member.serial(),
+            is_provisional,
             sync_point: member.history.last(),
             sent: committed,
             acknowledged: Zxid::ZERO,
@@ -108,6 +110,10 @@ impl Learner {
     }
 
     fn disown(&mut self, member: &mut Member) {
+        if self.is_provisional {
+            tracing::info!("server {} imported up to {}, off this history", self.id, self.sent);
+            return self.fetch(member, Source::Snapshot);
+        }
         tracing::error!(
             "server {} has committed {}, which is not in this history",
             self.id,

@@ -86,6 +86,8 @@ pub enum Message {
         epoch: u32,
         attempt: u64,
         committed: Zxid,
+        /// If `committed` is not in the leader's history, the joiner wants a snapshot instead.
+        is_provisional: bool,
     },
     /// Whatever the joiner forwarded earlier is at or before `sync_point`, or never will be.
     Welcome {
@@ -192,9 +194,10 @@ impl Message {
                 out.put_u32(*epoch);
                 out.put_bool(*promised);
             }
-            Self::Join { epoch, attempt, committed } => {
+            Self::Join { epoch, attempt, committed, is_provisional } => {
                 put(3, &[*attempt, committed.0]);
                 out.put_u32(*epoch);
+                out.put_bool(*is_provisional);
             }
             Self::Welcome { attempt, sync_point } => put(4, &[*attempt, sync_point.0]),
             Self::Snapshot(Chunk { zxid, offset, is_last, bytes }) => {
@@ -238,6 +241,8 @@ impl Message {
                 attempt: reader.read()?,
                 committed: reader.read()?,
                 epoch: reader.read()?,
+                // The first release neither sends this nor minds it.
+                is_provisional: !reader.is_empty() && reader.read()?,
             },
             4 => Self::Welcome { attempt: reader.read()?, sync_point: reader.read()? },
             5 => Self::Snapshot(Chunk {

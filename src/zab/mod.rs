@@ -230,6 +230,12 @@ impl Zab {
         true
     }
 
+    /// The applied state was imported, and may end in proposals that never committed. Until
+    /// something commits on top of it, a leader with another history replaces it.
+    pub fn mark_imported(&mut self) {
+        self.member.history.imported = Some(self.member.history.applied.zxid);
+    }
+
     /// The next committed batch. Report it with [`on_applied`](Self::on_applied).
     pub fn next_to_apply(&mut self) -> Option<&Batch> {
         if let Role::Leading(leader) = &self.role {

@@ -53,7 +53,12 @@ impl Overheard {
             0 => Message::Status(status(input, epoch, zxid)),
             1 => Message::NewEpoch { epoch, last: zxid },
             2 => Message::EpochAnswer { epoch, promised: input.flag() },
-            3 => Message::Join { epoch, attempt: input.near(self.attempt), committed: zxid },
+            3 => Message::Join {
+                epoch,
+                attempt: input.near(self.attempt),
+                committed: zxid,
+                is_provisional: false,
+            },
             4 => Message::Welcome { attempt: input.near(self.attempt), sync_point: zxid },
             5 => {
                 let state = snapshot::state(input);

@@ -41,6 +41,7 @@ impl<D: Disk> CatchUp<D> {
                 self.read_snapshot(fetch, zxid, file, offset)
             }
             (Source::RestOfSnapshot, _) => Ok(Fetched::Failed),
+            (Source::Snapshot, _) => self.start_snapshot(fetch, Zxid::ZERO),
             (Source::Log { after, through }, cursor) => {
                 match self.read_log(fetch, cursor, after, through) {
                     Err(StorageError::Log(LogError::NotABoundary { floor, .. }))

@@ -2,7 +2,7 @@
 
 use zabra_wal::{Disk, Housekeeper, Log};
 
-use super::snapshots::{incoming_name, snapshot_name};
+use super::snapshots::{incoming_name, list_snapshots, snapshot_name};
 use super::{StorageError, promise_file};
 use crate::proto::Zxid;
 use crate::zab::LogOp;
@@ -47,6 +47,11 @@ impl<D: Disk> LogWriter<D> {
                 self.state_disk.rename(&incoming_name(attempt), &snapshot_name(zxid))?;
                 self.state_disk.sync()?;
                 self.log.restart_after(zxid.0)?;
+                // An import that ran past the leader's history. While it is here, it decides.
+                for later in list_snapshots(&self.state_disk)?.into_iter().filter(|&it| it > zxid) {
+                    self.state_disk.remove(&snapshot_name(later))?;
+                    self.state_disk.sync()?;
+                }
             }
         }
         self.operations += 1;

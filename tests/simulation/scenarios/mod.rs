@@ -4,6 +4,7 @@
 //! each replica with the model. So a script asserts only what is special to its story.
 
 mod elections;
+mod imports;
 mod recovery;
 mod sessions;
 mod storage;

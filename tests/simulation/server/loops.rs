@@ -180,11 +180,11 @@ impl Process {
         }
         let is_installed = self.hand_out_work(env);
         let state = self.exchange.read();
-        if self.applied != state.zxid() {
+        if self.applied != state.zxid() && !state.is_imported() {
             self.applied = state.zxid();
             env.on_applied(self.number, self.applied);
         }
-        if is_installed {
+        if is_installed && !state.is_imported() {
             env.compare_contents(self.number, &state);
         }
         let mut has_events = false;

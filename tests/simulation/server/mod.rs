@@ -141,13 +141,8 @@ impl Server {
     }
 
     pub fn recover(&self, env: &mut Env) -> Result<Opened<MemDisk>, StorageError> {
+        let log = env.log_options();
         let Env { shape, dice, .. } = env;
-        let log = zabra_wal::Options {
-            salt: u64::from_le_bytes(dice.bytes()),
-            min_segment_bytes: shape.segment_bytes,
-            max_segment_bytes: 2 * shape.segment_bytes,
-            max_spare_bytes: 4 * shape.segment_bytes,
-        };
         let options = RecoveryOptions {
             hasher: PathHasher::new(dice.bytes()),
             log,

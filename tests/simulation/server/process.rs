@@ -62,8 +62,11 @@ impl Process {
     ) -> Self {
         let Opened { state, recovered, replayed_bytes, log_writer, file_worker } = opened;
         recovered.unapplied.iter().for_each(|batch| env.oracle.on_flushed(number, batch.last));
-        env.on_applied(number, state.zxid());
-        env.compare_contents(number, &state);
+        // An import is no part of the history until something commits on top of it.
+        if !state.is_imported() {
+            env.on_applied(number, state.zxid());
+            env.compare_contents(number, &state);
+        }
 
         let drift = env.shape.drift_per_mille;
         let clock = Clock {

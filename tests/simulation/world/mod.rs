@@ -34,6 +34,16 @@ pub struct Env {
 }
 
 impl Env {
+    pub fn log_options(&mut self) -> zabra_wal::Options {
+        let segment_bytes = self.shape.segment_bytes;
+        zabra_wal::Options {
+            salt: u64::from_le_bytes(self.dice.bytes()),
+            min_segment_bytes: segment_bytes,
+            max_segment_bytes: 2 * segment_bytes,
+            max_spare_bytes: 4 * segment_bytes,
+        }
+    }
+
     /// Wakes a thread that may be asleep.
     pub fn ring(&mut self, actor: Actor) {
         self.agenda.wake_in(actor, self.dice.delay(self.shape.waking));
