@@ -13,6 +13,7 @@ pub mod message;
 pub mod proto;
 pub mod replica;
 pub mod runtime;
+pub mod sasl;
 pub mod snapshot;
 pub mod state;
 pub mod tree;

@@ -14,7 +14,6 @@ const SECRET: &str = "quorum.secretFile=/s";
 struct Setup {
     cfg: Option<Vec<u8>>,
     myid: &'static str,
-    jaas: &'static str,
     overrides: Vec<String>,
 }
 
@@ -23,7 +22,7 @@ fn fixture(name: impl AsRef<Path>) -> io::Result<Vec<u8>> {
 }
 
 fn no_file() -> Setup {
-    Setup { cfg: None, myid: "1\n", jaas: "", overrides: Vec::new() }
+    Setup { cfg: None, myid: "1\n", overrides: Vec::new() }
 }
 
 fn file(text: impl Into<Vec<u8>>) -> Setup {
@@ -54,7 +53,7 @@ impl Setup {
         match path.file_name().and_then(|name| name.to_str()) {
             Some("zoo.cfg") => Ok(self.cfg.clone().unwrap()),
             Some("myid") if !self.myid.is_empty() => Ok(self.myid.into()),
-            Some("jaas.conf") => Ok(self.jaas.into()),
+            Some("jaas.conf") => Ok(Vec::new()),
             _ => fixture(path),
         }
     }
@@ -132,9 +131,9 @@ fn kafka_sample_starts_with_a_three_second_tick() {
     let setup = sample("03-kafka.properties");
     assert_eq!(timing(&setup.config()), [3000, 6000, 60_000]);
     assert_eq!(setup.config().max_connections_per_address, None);
-    setup.notes(Level::Warning, "authProvider.1: SASL");
+    assert!(setup.config().auth.schemes.sasl);
     setup.notes(Level::Info, "jaasLoginRenew, requireClientAuthScheme: ignored");
-    assert_eq!(setup.load().unwrap().notices.len(), 2);
+    assert_eq!(setup.load().unwrap().notices.len(), 1);
 }
 
 #[test]
@@ -366,32 +365,13 @@ fn missing_protection_stops_the_start_only_when_switched_on() {
         ("secureClientPort", "2281", "0"),
         ("sslQuorum", "TRUE", "false"),
         ("client.portUnification", "true", "false"),
-        ("quorum.auth.enableSasl", "true", "false"),
-        ("enforce.auth.enabled", "true", "false"),
-        ("sessionRequireClientSASLAuth", "true", "false"),
-        ("audit.enable", "true", "false"),
         ("authProvider.x", "com.example.SASLAuthenticationProvider", ""),
-        ("DigestAuthenticationProvider.digestAlg", "SHA3-256", "SHA1"),
-        ("DigestAuthenticationProvider.enabled", "false", "true"),
     ] {
         let switched_on = minimal(&format!("{key}={on}"));
         assert!(switched_on.parse().is_ok());
         switched_on.fails("is not implemented");
         assert_eq!(switched_on.with(&format!("{key}={off}")).load().unwrap().notices, []);
     }
-}
-
-#[test]
-fn a_jaas_file_matters_only_with_a_server_section() {
-    let with_jaas =
-        |jaas| Setup { jaas, ..minimal("").with("-Djava.security.auth.login.config=/jaas.conf") };
-    for jaas in ["", "// Server {\n/* Server { */ QuorumServer { M required a=\"Server {\"; };"] {
-        assert_eq!(with_jaas(jaas).load().unwrap().notices, []);
-    }
-    for jaas in ["Server{", "Client { M required a=\"/*\\\"\"; };\nServer // ours\n{ M; };"] {
-        with_jaas(jaas).fails("Server section");
-    }
-    with_jaas("Zk { M required; };").with("sasl.serverconfig=Zk").fails("Zk section");
 }
 
 #[test]

@@ -38,7 +38,12 @@ pub fn authorize(
     }
     let mut credentials = Credentials::new(address, false);
     credentials
-        .authenticate(Some(&scheme), secret.as_deref(), config.super_digest.as_deref())
+        .authenticate(
+            Some(&scheme),
+            secret.as_deref(),
+            &config.auth,
+            config.super_digest.as_deref(),
+        )
         .map_err(|_| Denial::Unidentified)?;
     let root = state.tree().find(b"/").expect("the root cannot be deleted");
     let is_granted = credentials.identities().is_granted_all(&scheme, root.acl().list());

@@ -3,11 +3,13 @@
 //! [`parse`] finds out what a configuration says, [`Parsed::honour`] decides whether this build
 //! can do it, and [`load`] does both. Files arrive through the caller's `read` function.
 
+mod auth;
 mod ensemble;
 mod entries;
 mod http;
 mod jaas;
 mod keys;
+mod login;
 mod membership;
 mod properties;
 mod report;
@@ -18,6 +20,7 @@ mod support;
 use std::io;
 use std::path::Path;
 
+pub use auth::{AuditTarget, Auth, DigestAlgorithm, Kerberos, Mechanism, Schemes};
 use entries::Entries;
 pub use http::Http;
 pub use membership::{Endpoint, Group, Member, Membership, Role, ServerId};
@@ -71,7 +74,8 @@ impl Parsed {
         mut self,
         read: impl Fn(&Path) -> io::Result<Vec<u8>>,
     ) -> Result<Loaded, ConfigError> {
-        support::honour(&self.config, &mut self.rest, &read)?;
+        login::honour(&mut self.config, &mut self.rest, &read)?;
+        support::honour(&self.config, &mut self.rest)?;
         Ok(Loaded { config: self.config, notices: self.rest.notices })
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Endpoint, Http, Membership, ServerId};
+use super::{Auth, Endpoint, Http, Membership, ServerId};
 
 /// One server's settings. The default is what `zabra` runs with when given no file.
 #[derive(Clone, PartialEq, Eq)]
@@ -45,6 +45,7 @@ pub struct Config {
     pub allowed_words: Vec<String>,
     pub http: Http,
 
+    pub auth: Auth,
     /// `skipACL`.
     pub skip_acl: bool,
     /// `DigestAuthenticationProvider.superDigest`.
@@ -111,6 +112,7 @@ impl Default for Config {
             max_request_bytes: 0xf_ffff,
             allowed_words: vec!["srvr".into()],
             http: Http::default(),
+            auth: Auth::default(),
             skip_acl: false,
             super_digest: None,
             extended_types: false,
@@ -143,6 +145,7 @@ impl fmt::Debug for Config {
             }};
         }
         show! {
+            auth
             id standalone membership data_dir data_log_dir client_address listen_backlog
             quorum_listen_on_all_ips quorum_secret_file quorum_timeout tick init_limit sync_limit
             min_session_timeout max_session_timeout handshake_timeout max_connections_per_address

@@ -2,10 +2,8 @@
 //!
 //! Building a feature moves its keys from [`RULES`] to a field of [`Config`].
 
-use std::path::Path;
-
 use super::entries::{Entries, Entry};
-use super::{Config, ConfigError, Level, Notice, ReadFile, jaas};
+use super::{Config, ConfigError, Level, Notice};
 use {Verdict::*, When::*};
 
 /// Which values of a key ask for something.
@@ -17,8 +15,6 @@ enum When {
     Is(bool),
     /// Any but these and the empty one.
     Not(&'static [&'static str]),
-    /// The name of one of these classes of ZooKeeper's `auth` package.
-    Provider(&'static [&'static str]),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +27,6 @@ enum Verdict {
 }
 
 const NO_TLS: Verdict = Warn("no effect, as TLS is not implemented");
-const NO_SASL: Verdict = Warn("SASL is not implemented, so no client or peer can log in with it");
 const OFF: When = Not(&["0", "-1"]);
 
 /// Keys are separated by blanks, and a final `*` matches any ending. The first rule whose key
@@ -42,25 +37,10 @@ const RULES: &[(When, Verdict, &str)] = &[
     (Is(true), Refuse("TLS for clients"), "client.portUnification"),
     (Is(true), Refuse("TLS between servers"), "sslQuorum portUnification"),
     (Is(true), Refuse("TLS for the HTTP port"), "admin.forceHttps admin.needClientAuth"),
-    (Is(true), Refuse("SASL between servers"),
-        "quorum.auth.enableSasl quorum.auth.learnerRequireSasl quorum.auth.serverRequireSasl"),
-    (Is(true), Refuse("required authentication"), "enforce.auth.enabled sessionRequireClientSASLAuth"),
-    (Is(true), Refuse("the audit log"), "audit.enable"),
-    (Is(false), Refuse("switching digest logins off"), "DigestAuthenticationProvider.enabled"),
-    (Not(&["SHA1", "SHA-1"]), Refuse("a digest other than SHA1"), "DigestAuthenticationProvider.digestAlg"),
-    (Provider(&["DigestAuthenticationProvider", "IPAuthenticationProvider"]), Ignore, "authProvider.*"),
-    (Provider(&["SASLAuthenticationProvider"]), NO_SASL, "authProvider.*"),
-    (Provider(&["X509AuthenticationProvider"]), NO_TLS, "authProvider.*"),
     (Set, Refuse("this authentication provider"), "authProvider.*"),
 
-    (Set, NO_TLS, "ssl.* secureClientPortAddress X509AuthenticationProvider.superUser"),
+    (Set, NO_TLS, "ssl.* secureClientPortAddress"),
     (Is(true), NO_TLS, "sslQuorumReloadCertFiles client.certReload"),
-    (Set, NO_SASL,
-        "sasl.* kerberos.* superUser superUser.* SASLAuthenticationProvider.superPassword \
-         letAnySaslUserDoX allowSaslFailedClients security.auth_to_local quorum.auth.kerberos.* \
-         quorum.auth.learner.* quorum.auth.server.*"),
-    (Set, Warn("no effect without the feature that it configures"),
-        "enforce.auth.schemes ensembleAuthName audit.impl.class"),
     (Is(true), Warn("reconfig requests will be refused"), "reconfigEnabled"),
     (Is(true), Warn("a server without a quorum will not serve reads"), "readonlymode.enabled"),
     (Is(true), Warn("every session will be global"), "localSessionsEnabled localSessionsUpgradingEnabled"),
@@ -87,6 +67,7 @@ const RULES: &[(When, Verdict, &str)] = &[
          snapshotSizeFactor forceSnapshotSync leader.* learner.* follower.* observer.* \
          observerMaster.* fastleader.* quorum.cnxn.threads.size pathStats.* messageTracker.* \
          request_stale_* request_throttle_* connection_throttle_* largeRequestMaxBytes fips-mode \
+         sasl.* kerberos.* requireKerberosConfig quorum.auth.kerberos.* auditlog.* \
          requireClientAuthScheme jaasLoginRenew preAllocSize txnLogSizeLimitInKb \
          snapshot.compression.method snapshot.trust.empty digest.enabled closeSessionTxn.enabled \
          serializeLastProcessedZxid.enabled fsync.warningthresholdms globalOutstandingLimit \
@@ -104,9 +85,6 @@ impl When {
             Set => !value.is_empty(),
             Is(on) => entry.switch() == Ok(on),
             Not(idle) => !value.is_empty() && !idle.iter().any(|v| v.eq_ignore_ascii_case(value)),
-            Provider(classes) => value
-                .strip_prefix("org.apache.zookeeper.server.auth.")
-                .is_some_and(|class| classes.contains(&class)),
         }
     }
 }
@@ -129,12 +107,7 @@ pub(super) fn check_switches(entries: &Entries) -> Result<(), ConfigError> {
     Ok(())
 }
 
-pub(super) fn honour(
-    config: &Config,
-    entries: &mut Entries,
-    read: ReadFile,
-) -> Result<(), ConfigError> {
-    check_jaas(entries, read)?;
+pub(super) fn honour(config: &Config, entries: &mut Entries) -> Result<(), ConfigError> {
     apply_rules(entries)?;
     check_peer_secret(config, entries)?;
     if config.client_address.is_none() {
@@ -187,21 +160,13 @@ fn nearest_key(key: &str, honoured: &[&'static str]) -> &'static str {
     known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
 }
 
-/// Launchers name a JAAS file by habit. Only a section for the server switches SASL on.
-fn check_jaas(entries: &mut Entries, read: ReadFile) -> Result<(), ConfigError> {
-    let entry = entries.take("java.security.auth.login.config");
-    let Some(entry) = entry.filter(|entry| !entry.value.is_empty()) else { return Ok(()) };
-    let path = entry.value.trim_start_matches('=').trim_start_matches("file:");
-    let section = entries.by_key.get("sasl.serverconfig").map_or("Server", |entry| &entry.value);
-    if jaas::has_section(&entry.read_file(Path::new(path), read)?, section) {
-        return Err(refusal(&entry, &format!("SASL, which its {section} section turns on,")));
-    }
-    Ok(())
-}
+pub(super) const SECRET_REMEDY: &str = "run `(umask 077; head -c 32 /dev/urandom | base64 > \
+    quorum.secret)`, copy that file to every server and set quorum.secretFile to its path";
 
 fn check_peer_secret(config: &Config, entries: &mut Entries) -> Result<(), ConfigError> {
-    const REMEDY: &str = "run `(umask 077; head -c 32 /dev/urandom | base64 > quorum.secret)`, \
-                          copy that file to every server and set quorum.secretFile to its path";
+    if config.auth.peer_secret.is_some() {
+        return Ok(());
+    }
     if config.standalone || config.quorum_secret_file.is_some() {
         return Ok(());
     }
@@ -212,6 +177,6 @@ fn check_peer_secret(config: &Config, entries: &mut Entries) -> Result<(), Confi
         None => return Ok(()),
     };
     Err(entries.error(format_args!(
-        "quorum.secretFile: missing, and {exposure}, so anyone could pose as a server; {REMEDY}"
+        "quorum.secretFile: missing, and {exposure}, so anyone could pose as a server; {SECRET_REMEDY}"
     )))
 }

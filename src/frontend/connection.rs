@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::auth::Login;
 use super::{ConnectionReport, Latest, Traffic};
 use crate::clock::{Now, Uptime};
 use crate::state::{Attachment, Credentials};
@@ -70,6 +71,9 @@ pub(super) struct Connection {
     /// With its timeout. Cleared when the session ends or moves away.
     pub session: Option<(Attachment, Duration)>,
     pub credentials: Credentials,
+    pub login: Login,
+    /// It lacks an identity that the server requires, or waits for a step of its login.
+    pub is_barred: bool,
     pub input: Input,
     pub is_receiving: bool,
     pub output: Vec<u8>,
@@ -102,6 +106,8 @@ impl Connection {
             phase: Phase::Greeting,
             session: None,
             credentials: Credentials::new(address.ip(), skip_acl),
+            login: Login::default(),
+            is_barred: false,
             input: Input::default(),
             is_receiving: true,
             output: Vec::new(),

@@ -3,6 +3,7 @@
 //! The caller feeds in what the sockets report, calls [`Frontend::turn`], and carries out
 //! [`Frontend::ops`]. Reads are answered from the shared state without leaving the core.
 
+mod auth;
 mod connection;
 mod flow;
 mod greeting;
@@ -23,6 +24,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 use slotmap::SlotMap;
 
+pub use auth::{LoginDelegate, LoginJob, LoginOutcome};
 pub use greeting::Command;
 pub use report::{ConnectionReport, Latencies, Latest, Summary, Traffic, WatchReport};
 pub use sampler::{Sample, Sampler};
@@ -83,6 +85,7 @@ struct Common {
     sampler: Option<Sampler>,
     submission: Submission,
     commands: Vec<Command>,
+    login_delegate: Option<LoginDelegate>,
     complaints: u32,
     /// Connections to serve, to flush, and to try again once `should_retry` is set.
     ready: VecDeque<SocketId>,
@@ -133,6 +136,7 @@ impl Frontend {
             sampler: None,
             submission: Submission::default(),
             commands: Vec::new(),
+            login_delegate: None,
             complaints: 0,
             ready: VecDeque::new(),
             touched: Vec::new(),
@@ -160,7 +164,9 @@ impl Frontend {
 
     pub fn on_connected(&mut self, address: SocketAddr) -> SocketId {
         let Common { settings, now, .. } = &self.common;
-        self.connections.insert(Connection::new(address, settings.skip_acl, *now))
+        let mut connection = Connection::new(address, settings.skip_acl, *now);
+        self.common.judge(&mut connection);
+        self.connections.insert(connection)
     }
 
     pub fn on_received(&mut self, id: SocketId, bytes: &[u8]) {

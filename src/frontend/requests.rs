@@ -95,6 +95,7 @@ impl Pass<'_> {
             };
             let end = input.handled + 4 + frame.len();
             let taken = match Request::decode(header.opcode, &mut reader) {
+                _ if self.connection.is_barred => self.authenticate(header, frame),
                 Ok(Request::Read(read)) if self.connection.outstanding == 0 => {
                     self.read(header.xid, &read)
                 }
@@ -115,10 +116,7 @@ impl Pass<'_> {
                     self.submit(Route::Local, frame, reply)
                 }
                 _ if self.connection.outstanding > 0 => Err(Halt::ForReplica),
-                // Requests behind it would run without the identity that they rely on.
-                Err(Malformed) if matches!(header.opcode, Some(OpCode::Auth | OpCode::Sasl)) => {
-                    Err(Halt::Refused("its authentication request is malformed".into()))
-                }
+                _ if is_login(header) => self.authenticate(header, frame),
                 request => {
                     self.answer_other(header.xid, request);
                     Ok(())
@@ -203,11 +201,23 @@ impl Pass<'_> {
         Ok(())
     }
 
+    #[cold]
+    fn authenticate(&mut self, header: RequestHeader, frame: &[u8]) -> Result<(), Halt> {
+        let mut body = Reader::new(frame);
+        let request = match body.read::<RequestHeader>() {
+            Ok(_) if is_login(header) => Request::decode(header.opcode, &mut body),
+            _ => Ok(Request::Unsupported),
+        };
+        self.common.authenticate(self.id, self.connection, header.xid, request)?;
+        self.answered += 1;
+        Ok(())
+    }
+
     /// Answers what needs neither the leader nor a plain read.
     fn answer_other(&mut self, xid: i32, request: Result<Request<'_>, Malformed>) {
         self.answered += 1;
         let zxid = self.state.zxid();
-        let Connection { output: out, credentials, phase, .. } = &mut *self.connection;
+        let Connection { output: out, phase, .. } = &mut *self.connection;
         match request {
             Ok(Request::Ping) => put_reply(out, PING_XID, zxid, |_| {}),
             Ok(Request::Watch(request)) => {
@@ -215,18 +225,6 @@ impl Pass<'_> {
                     put_error_reply(&mut self.connection.output, xid, zxid, error);
                 }
             }
-            Ok(Request::Auth { scheme, credentials: secret }) => {
-                let super_digest = self.common.settings.super_digest.as_deref();
-                match credentials.authenticate(scheme, secret, super_digest) {
-                    Ok(()) => put_reply(out, xid, Zxid::ZERO, |_| {}),
-                    Err(error) => {
-                        put_error_reply(out, xid, Zxid::ZERO, error);
-                        *phase = Phase::Finishing;
-                    }
-                }
-            }
-            // What ZooKeeper says when SASL is not configured.
-            Ok(Request::Sasl) => put_reply(out, xid, Zxid::ZERO, |out| out.put_nullable(None)),
             Ok(_) => {
                 put_error_reply(out, xid, Zxid::NONE, ErrorCode::Unimplemented);
                 *phase = Phase::Finishing;
@@ -298,6 +296,10 @@ impl Pass<'_> {
             }
         }
     }
+}
+
+fn is_login(header: RequestHeader) -> bool {
+    matches!(header.opcode, Some(OpCode::Auth | OpCode::Sasl))
 }
 
 /// Splits off a frame that is too long for any request but a setWatches, if it is one. A length that

@@ -1,9 +1,10 @@
 //! A frontend's share of the configuration, and its bounds on memory.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::Config;
+use crate::config::{Auth, Config};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -14,6 +15,7 @@ pub struct Settings {
     pub max_request_bytes: usize,
     pub skip_acl: bool,
     pub super_digest: Option<String>,
+    pub auth: Arc<Auth>,
     pub limits: Limits,
 }
 
@@ -27,6 +29,7 @@ impl From<&Config> for Settings {
             max_request_bytes: config.max_request_bytes,
             skip_acl: config.skip_acl,
             super_digest: config.super_digest.clone(),
+            auth: Arc::new(config.auth.clone()),
             limits: Limits::default(),
         }
     }

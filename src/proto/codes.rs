@@ -86,6 +86,7 @@ wire_enum! {
         SessionMoved = -118,
         NoWatcher = -121,
         ReconfigDisabled = -123,
+        AuthRequired = -124,
     }
 }
 

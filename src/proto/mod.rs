@@ -19,6 +19,7 @@ pub use connect::{ConnectRequest, ConnectResponse, Password};
 pub use ids::{SessionId, Zxid};
 pub use reply::{
     EVENT_XID, MultiHeader, PING_XID, ReplyHeader, Stat, WatchEvent, put_error_reply, put_reply,
+    put_reply_with_error,
 };
 pub use request::{
     Create, Multi, MultiStep, NodeRead, Read, Request, RequestHeader, SetWatches, Step,

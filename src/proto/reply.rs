@@ -36,15 +36,27 @@ impl Decode<'_> for ReplyHeader {
 /// Appends the frame of a successful reply.
 #[inline]
 pub fn put_reply(out: &mut Vec<u8>, xid: i32, zxid: Zxid, body: impl FnOnce(&mut Vec<u8>)) {
+    put_reply_with_error(out, xid, zxid, None, body);
+}
+
+/// Only the reply to a SASL token has a body even when it fails.
+#[inline]
+pub fn put_reply_with_error(
+    out: &mut Vec<u8>,
+    xid: i32,
+    zxid: Zxid,
+    error: Option<ErrorCode>,
+    body: impl FnOnce(&mut Vec<u8>),
+) {
     out.put_frame(|out| {
-        ReplyHeader { xid, zxid, error: 0 }.encode(out);
+        ReplyHeader { xid, zxid, error: error.map_or(0, |code| code as i32) }.encode(out);
         body(out);
     });
 }
 
 /// Appends the frame of a failed reply.
 pub fn put_error_reply(out: &mut Vec<u8>, xid: i32, zxid: Zxid, error: ErrorCode) {
-    out.put_frame(|out| ReplyHeader { xid, zxid, error: error as i32 }.encode(out));
+    put_reply_with_error(out, xid, zxid, Some(error), |_| {});
 }
 
 /// A node's metadata as clients see it.

@@ -50,7 +50,9 @@ pub enum Request<'a> {
         scheme: Option<&'a [u8]>,
         credentials: Option<&'a [u8]>,
     },
-    Sasl,
+    Sasl {
+        token: &'a [u8],
+    },
     Ping,
     /// An opcode that does not exist, or that is not allowed here.
     Unsupported,
@@ -112,7 +114,7 @@ impl<'a> Request<'a> {
                 let _type: i32 = body.read()?;
                 Self::Auth { scheme: body.read()?, credentials: body.read()? }
             }
-            Op::Sasl => Self::Sasl,
+            Op::Sasl => Self::Sasl { token: body.read()? },
             Op::Ping => Self::Ping,
             Op::Check | Op::CreateSession => Self::Unsupported,
         })

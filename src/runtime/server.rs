@@ -108,6 +108,9 @@ fn tell_systemd(state: NotifyState<'_>) {
 }
 
 fn read_secret(config: &Config) -> Result<Vec<u8>, Failure> {
+    if let Some(secret) = &config.auth.peer_secret {
+        return Ok(secret.0.clone().into());
+    }
     let Some(path) = &config.quorum_secret_file else { return Ok(Vec::new()) };
     let failure = |problem| Failure::Secret { path: path.clone(), problem };
     let bytes = read_small_file(path).map_err(|error| failure(error.to_string()))?;

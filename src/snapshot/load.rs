@@ -51,7 +51,8 @@ impl Loader {
     pub fn finish(self) -> Result<State, SnapshotError> {
         self.unpacker.finish()?;
         let damaged = |problem| self.unpacker.damaged(problem);
-        let Contents { mut tree, sessions, parents, unlinked, is_imported, end, .. } = self.contents;
+        let Contents { mut tree, sessions, parents, unlinked, is_imported, end, .. } =
+            self.contents;
         let (zxid, digest) = end.ok_or_else(|| damaged("it ends early"))?;
         for (node, parent) in unlinked {
             tree.link(node, *parents.get(&parent).ok_or_else(|| damaged("a parent is missing"))?);

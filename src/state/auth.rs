@@ -2,26 +2,30 @@
 
 use std::net::IpAddr;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use ipnet::IpNet;
-use sha1::{Digest, Sha1};
 use subtle::ConstantTimeEq;
 
+use super::schemes::{
+    AUTH, DIGEST, ENSEMBLE, IP, SASL, SUPER, WORLD, X509, digest_id_by, is_valid_id, parse_network,
+    user_of,
+};
+use crate::config::{Auth, Schemes};
 use crate::proto::{Acl, AclEntry, Decode, ErrorCode, Malformed, Perms, Put, Reader};
 use crate::tree::SharedAcl;
 
-const WORLD: &[u8] = b"world";
-const ANYONE: &[u8] = b"anyone";
-const AUTH: &[u8] = b"auth";
-const DIGEST: &[u8] = b"digest";
-const IP: &[u8] = b"ip";
-const SUPER: &[u8] = b"super";
+/// Not a scheme: marks an id that the connection matches in `sasl` entries, but is not known by.
+const SASL_ALIAS: &[u8] = b"sasl alias";
 
 /// A connection's identities travel with each of its writes.
 const MAX_IDENTITY_BYTES: usize = 64 * 1024;
 /// An `auth` entry becomes one entry for each identity, so a list can grow a great deal.
 const MAX_ACL_BYTES: usize = 1024 * 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AuthRefusal {
+    Failed,
+    /// The client means to reach another ensemble.
+    WrongEnsemble,
+}
 
 /// The identities that a connection has gathered, in the form that [`Identities`] reads.
 #[derive(Debug, Clone)]
@@ -48,21 +52,56 @@ impl Credentials {
         &mut self,
         scheme: Option<&[u8]>,
         secret: Option<&[u8]>,
+        auth: &Auth,
         super_digest: Option<&str>,
-    ) -> Result<(), ErrorCode> {
+    ) -> Result<(), AuthRefusal> {
         match (scheme, secret) {
             (Some(IP), _) => {}
-            (Some(DIGEST), Some(secret)) => {
-                let id = digest_id(secret);
+            (Some(X509), _) if self.identities().has_scheme(X509) => {}
+            (Some(DIGEST), Some(secret)) if auth.schemes.digest => {
+                let id = digest_id_by(auth.digest_algorithm, secret);
                 if super_digest.is_some_and(|digest| digest.as_bytes().ct_eq(&id).into()) {
-                    self.exempt = true;
-                    self.add(SUPER, b"");
+                    self.make_super();
                 }
                 self.add(DIGEST, &id);
             }
-            _ => return Err(ErrorCode::AuthFailed),
+            (Some(ENSEMBLE), name) if auth.schemes.ensemble => {
+                let (name, ours) = (name.unwrap_or_default(), &auth.ensemble_names);
+                if !name.is_empty()
+                    && !ours.is_empty()
+                    && !ours.iter().any(|n| n.as_bytes() == name)
+                {
+                    return Err(AuthRefusal::WrongEnsemble);
+                }
+            }
+            _ => return Err(AuthRefusal::Failed),
         }
-        if self.pairs.len() > MAX_IDENTITY_BYTES { Err(ErrorCode::AuthFailed) } else { Ok(()) }
+        if self.pairs.len() > MAX_IDENTITY_BYTES { Err(AuthRefusal::Failed) } else { Ok(()) }
+    }
+
+    /// `user` has logged in by SASL.
+    pub fn add_sasl_user(&mut self, user: &str, auth: &Auth) {
+        if auth.sasl_super_users.iter().any(|name| name == user) {
+            self.make_super();
+        }
+        // As in ZooKeeper, without its provider the identity shows no name and matches nothing.
+        self.add(SASL, if auth.schemes.sasl { user.as_bytes() } else { b"" });
+        if let Some(alias) = &auth.any_sasl_user {
+            self.add(SASL_ALIAS, alias.as_bytes());
+        }
+    }
+
+    /// The client has shown a trusted certificate for `subject`.
+    pub fn add_certificate(&mut self, subject: &str, auth: &Auth) {
+        if auth.x509_super_user.as_deref() == Some(subject) {
+            self.make_super();
+        }
+        self.add(X509, subject.as_bytes());
+    }
+
+    fn make_super(&mut self) {
+        self.exempt = true;
+        self.add(SUPER, b"");
     }
 
     fn add(&mut self, scheme: &[u8], id: &[u8]) {
@@ -71,17 +110,6 @@ impl Credentials {
             self.pairs.put_bytes(id);
         }
     }
-}
-
-fn user_of(text: &[u8]) -> &[u8] {
-    text.split(|&byte| byte == b':').next().unwrap_or_default()
-}
-
-/// `user:password` becomes `user:base64(sha1(user:password))`.
-pub fn digest_id(secret: &[u8]) -> Vec<u8> {
-    let secret = String::from_utf8_lossy(secret);
-    let hash = BASE64_STANDARD.encode(Sha1::digest(secret.as_bytes()));
-    [user_of(secret.as_bytes()), b":", hash.as_bytes()].concat()
 }
 
 /// The identities with which one request is judged.
@@ -100,7 +128,12 @@ impl<'a> Identities<'a> {
 
     /// Each scheme with the part of its id that may be shown.
     pub fn users(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        self.iter().map(|(scheme, id)| (scheme, if scheme == DIGEST { user_of(id) } else { id }))
+        let shown = self.iter().filter(|(scheme, _)| *scheme != SASL_ALIAS);
+        shown.map(|(scheme, id)| (scheme, if scheme == DIGEST { user_of(id) } else { id }))
+    }
+
+    pub fn has_scheme(self, scheme: &[u8]) -> bool {
+        self.iter().any(|(own, _)| own == scheme)
     }
 
     /// Whether `acl` grants any of the `wanted` permissions.
@@ -134,6 +167,9 @@ impl<'a> Identities<'a> {
             IP => parse_network(pattern).is_some_and(|network| {
                 ids.filter_map(parse_network).any(|address| network.contains(&address))
             }),
+            SASL => ids.filter(|id| !id.is_empty()).any(|id| {
+                id == pattern || id == SUPER || self.iter().any(|own| own == (SASL_ALIAS, pattern))
+            }),
             _ => ids.any(|id| id == pattern),
         }
     }
@@ -143,6 +179,7 @@ impl<'a> Identities<'a> {
     pub(super) fn resolve<'o>(
         self,
         requested: Option<Acl<'_>>,
+        schemes: Schemes,
         out: &'o mut Vec<u8>,
     ) -> Result<Acl<'o>, ErrorCode> {
         let requested = requested.ok_or(ErrorCode::InvalidAcl)?;
@@ -155,12 +192,13 @@ impl<'a> Identities<'a> {
         for entry in requested.iter().filter(|e| seen.insert((e.perms.0, e.scheme, e.id))) {
             let first_new = entries.len();
             match (entry.scheme, entry.id) {
-                (Some(AUTH), _) => {
-                    entries.extend(self.iter().filter(|(scheme, _)| *scheme == DIGEST).map(
+                (Some(AUTH), _) => entries.extend(
+                    self.iter().filter(|(scheme, _)| schemes.names_users(scheme)).map(
                         |(scheme, id)| AclEntry { scheme: Some(scheme), id: Some(id), ..entry },
-                    ))
-                }
-                (Some(WORLD | DIGEST | IP), None) => return Err(ErrorCode::MarshallingError),
+                    ),
+                ),
+                (Some(scheme), _) if !schemes.may_be_in_acl(scheme) => {}
+                (Some(_), None) => return Err(ErrorCode::MarshallingError),
                 (Some(scheme), Some(id)) if is_valid_id(scheme, id) => entries.push(entry),
                 _ => {}
             }
@@ -192,45 +230,12 @@ impl<'a> Decode<'a> for Identities<'a> {
     }
 }
 
-/// The entry's id as shown to those who may not administer the node: without a password's hash.
-pub fn masked_id(entry: &AclEntry<'_>) -> Vec<u8> {
-    let id = entry.id.unwrap_or_default();
-    if entry.scheme == Some(DIGEST) { [user_of(id), b":x"].concat() } else { id.to_vec() }
-}
-
-fn is_valid_id(scheme: &[u8], id: &[u8]) -> bool {
-    match scheme {
-        WORLD => id == ANYONE,
-        IP => parse_network(id).is_some(),
-        // Two parts, counted as Java's `split` does: empty ones at the end do not count.
-        DIGEST => {
-            let end = id.iter().rposition(|&byte| byte != b':').map_or(0, |last| last + 1);
-            id[..end].iter().filter(|&&byte| byte == b':').count() == 1
-        }
-        _ => false,
-    }
-}
-
-/// `address` or `address/bits`. As in ZooKeeper, an IPv4 address may have leading zeros.
-fn parse_network(text: &[u8]) -> Option<IpNet> {
-    let text = str::from_utf8(text).ok()?;
-    let (address, bits) = text.split_once('/').map_or((text, None), |(a, bits)| (a, Some(bits)));
-    let address = if address.contains(':') {
-        IpAddr::V6(address.parse().ok().filter(|_| !address.contains('.'))?)
-    } else {
-        let mut parts = address.split('.').map(|part| part.parse::<u8>().ok());
-        let octets = [parts.next()??, parts.next()??, parts.next()??, parts.next()??];
-        parts.next().is_none().then_some(IpAddr::from(octets))?
-    };
-    match bits {
-        Some(bits) => IpNet::new(address, bits.parse().ok()?).ok(),
-        None => Some(address.into()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::state::digest_id;
+
+    const ALL_SCHEMES: Schemes = Schemes { digest: true, sasl: true, x509: true, ensemble: true };
 
     fn caller() -> Credentials {
         Credentials::new([10, 1, 2, 3].into(), false)
@@ -243,19 +248,24 @@ mod tests {
             AclEntry { perms: Perms::READ, scheme, id }.encode(out);
         });
         let requested = Some(Acl::from_encoded(&list));
-        caller.identities().resolve(requested, &mut Vec::new()).map(SharedAcl::new)
+        caller.identities().resolve(requested, ALL_SCHEMES, &mut Vec::new()).map(SharedAcl::new)
     }
 
     #[test]
     fn ids_are_validated_by_scheme() {
         let valid = [("digest", "u:x"), ("digest", ":x"), ("ip", "10.0.0.0/8"), ("ip", "::1/128")];
-        for entry in valid {
+        let users = ["ann", "a/b/c", "zk/host@REALM"].map(|id| ("sasl", id));
+        let subjects = ["CN=a", r#"cn=a\,b, O="c,d"+1.2.3=#00"#].map(|id| ("x509", id));
+        for entry in valid.into_iter().chain(users).chain(subjects) {
             assert!(resolve(&caller(), &[entry]).is_ok(), "{entry:?}");
         }
         let digests = ["u", "u:", "a:b:c"].map(|id| ("digest", id));
         let addresses = ["10.0.0", "10.0.0.256", "10.0.0.1/33", "host"].map(|id| ("ip", id));
         let others = [("world", "me"), ("auth", ""), ("super", ""), ("nope", "x")];
-        for entry in digests.into_iter().chain(addresses).chain(others) {
+        let names = [("sasl", "a@b@c"), ("sasl", "a/b/c@R"), ("ensemble", "main")];
+        let subjects = ["ann", "CN=a,", "NAME=a", "CN=\"a", "CN=a\\"].map(|id| ("x509", id));
+        for entry in digests.into_iter().chain(addresses).chain(others).chain(names).chain(subjects)
+        {
             assert_eq!(
                 resolve(&caller(), &[entry]).err(),
                 Some(ErrorCode::InvalidAcl),
@@ -277,7 +287,7 @@ mod tests {
     #[test]
     fn auth_stands_for_the_callers_digests() {
         let mut bob = caller();
-        bob.authenticate(Some(DIGEST), Some(b"bob:secret"), None).unwrap();
+        bob.authenticate(Some(DIGEST), Some(b"bob:secret"), &Auth::default(), None).unwrap();
         let acl = resolve(&bob, &[("auth", ""), ("auth", "")]).unwrap();
         let ids: Vec<_> = acl.list().iter().map(|entry| entry.id.unwrap()).collect();
         assert_eq!(ids, [b"bob:fyVmFCwVbTJYrznoSu1koqYEYF0="]);
@@ -287,7 +297,9 @@ mod tests {
 
         let mut admin = caller();
         let super_digest = String::from_utf8(digest_id(b"root:pw")).unwrap();
-        admin.authenticate(Some(DIGEST), Some(b"root:pw"), Some(&super_digest)).unwrap();
+        admin
+            .authenticate(Some(DIGEST), Some(b"root:pw"), &Auth::default(), Some(&super_digest))
+            .unwrap();
         assert!(admin.identities().may(Perms::WRITE, &acl));
     }
 }

@@ -11,6 +11,7 @@ mod overlay;
 mod plan;
 mod plan_step;
 mod read;
+mod schemes;
 mod sessions;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -21,10 +22,11 @@ mod txn;
 mod wrap_tests;
 
 pub use apply::{Diverged, Event, Observer, Stamp};
-pub use auth::{Credentials, Identities, digest_id, masked_id};
+pub use auth::{AuthRefusal, Credentials, Identities};
 pub use intent::{Attachment, Intent};
 pub use plan::{Planned, Planner, Rules};
 pub use read::{Caller, OneShot};
+pub use schemes::{digest_id, masked_id};
 pub use sessions::{Session, Sessions};
 pub use txn::{Change, Txn, TxnBody, TxnHeader};
 

@@ -7,7 +7,7 @@ use subtle::ConstantTimeEq;
 use super::overlay::{Outline, Overlay};
 use super::plan_step::{Scratch, StepPlanner};
 use super::{Attachment, Identities, Intent, Session, Stamp, State, Txn, TxnBody, TxnHeader};
-use crate::config::{Config, ServerId};
+use crate::config::{Config, Schemes, ServerId};
 use crate::proto::{
     ErrorCode, List, Malformed, Multi, MultiStep, OpCode, Password, Put, Reader, Request,
     RequestHeader, SessionId, Write,
@@ -25,6 +25,7 @@ const MAX_FAILED_PATH: usize = 1024;
 /// The settings that decide what a write does.
 #[derive(Debug, Clone)]
 pub struct Rules {
+    pub schemes: Schemes,
     pub extended_types: bool,
     pub unused_container_lifetime: Option<Duration>,
 }
@@ -32,7 +33,7 @@ pub struct Rules {
 impl From<&Config> for Rules {
     fn from(config: &Config) -> Self {
         let Config { extended_types, unused_container_lifetime, .. } = *config;
-        Self { extended_types, unused_container_lifetime }
+        Self { schemes: config.auth.schemes, extended_types, unused_container_lifetime }
     }
 }
 

@@ -79,7 +79,7 @@ impl StepPlanner<'_> {
         let lifetime = self.lifetime(session, mode, &create)?;
         let mut path = create.path.ok_or(ErrorCode::MarshallingError)?;
         let parent_key = self.parent_key(path)?;
-        let acl = identities.resolve(create.acl, &mut scratch.acl)?;
+        let acl = identities.resolve(create.acl, self.rules.schemes, &mut scratch.acl)?;
         let mut parent = self.node(parent_key)?;
         identities.require(Perms::CREATE, &parent.acl)?;
         if mode.is_sequential() {
@@ -146,7 +146,7 @@ impl StepPlanner<'_> {
         scratch: &'a mut Scratch,
     ) -> Result<Change<'a>, ErrorCode> {
         let key = self.key(valid(path)?);
-        let acl = identities.resolve(acl, &mut scratch.acl)?;
+        let acl = identities.resolve(acl, self.rules.schemes, &mut scratch.acl)?;
         let mut node = self.node(key)?;
         identities.require(Perms::ADMIN, &node.acl)?;
         let aversion = next_version(node.aversion, version)?;

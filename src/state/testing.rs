@@ -22,7 +22,11 @@ pub struct Machine {
 
 impl Machine {
     pub fn new() -> Self {
-        let rules = Rules { extended_types: true, unused_container_lifetime: None };
+        let rules = Rules {
+            schemes: Default::default(),
+            extended_types: true,
+            unused_container_lifetime: None,
+        };
         Self {
             state: State::new(PathHasher::new(HASH_KEY)),
             planner: Planner::new(rules),
