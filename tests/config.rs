@@ -216,11 +216,41 @@ fn every_spelling_of_a_properties_file_is_read() {
 }
 
 #[test]
-fn tls_sample_parses_but_does_not_start() {
+fn tls_sample_needs_no_secret_and_no_plain_port() {
     let setup = sample("10-tls.cfg");
     assert_eq!(ids(setup.config().membership.voters()), [1, 2, 3]);
     assert_eq!(setup.config().client_address, None);
-    setup.fails("zoo.cfg:5: secureClientPort: TLS");
+    let loaded = setup.load().unwrap();
+    assert!(loaded.notices.iter().all(|notice| notice.level == Level::Info), "{loaded:?}");
+    assert!(!format!("{loaded:?}").contains("placeholder"));
+    assert_eq!(loaded.config.tls.secure_address.unwrap().to_string(), "0.0.0.0:2281");
+    for unproved in ["portUnification=true", "ssl.quorum.clientAuth=want", "sslQuorum=false"] {
+        sample("10-tls.cfg").with(unproved).fails("quorum.secretFile: missing");
+    }
+}
+
+#[test]
+fn tls_settings_are_honoured_or_refused() {
+    for (setting, complaint) in [
+        ("ssl.crl=true", "revoked certificates is not implemented"),
+        ("ssl.quorum.ocsp=true", "revoked certificates is not implemented"),
+        ("ssl.authProvider=mine", "Java classes"),
+        ("ssl.keyStore.type=BCFKS", "PEM or PKCS12 or JKS"),
+        ("ssl.keyStore.location=", "ssl.keyStore.location: missing"),
+        ("ssl.quorum.trustStore.location=", "ssl.quorum.trustStore.location: missing"),
+        ("ssl.clientAuth=maybe", "need or want or none"),
+        ("ssl.enabledProtocols=TLSv1.1", "one or more of TLSv1.2,TLSv1.3"),
+        ("ssl.ciphersuites=TLS_RSA_WITH_AES_128_CBC_SHA", "one or more of TLS_AES_128"),
+        ("ssl.quorum.protocol=TLSv1.2 ssl.quorum.ciphersuites=TLS_AES_128_GCM_SHA256", "TLSv1.2"),
+        ("admin.needClientAuth=true", "add admin.forceHttps"),
+    ] {
+        sample("10-tls.cfg").with(setting).fails(complaint);
+    }
+    minimal("secureClientPortAddress=::1").fails("add secureClientPort");
+    let setup =
+        sample("10-tls.cfg").with("ssl.crl=false ssl.ciphersuites=X,TLS_AES_256_GCM_SHA384");
+    setup.notes(Level::Warning, "X will not be offered");
+    assert_eq!(setup.config().tls.clients.unwrap().cipher_suites, ["TLS_AES_256_GCM_SHA384"]);
 }
 
 #[test]
@@ -361,12 +391,7 @@ fn only_the_exact_word_drops_a_safeguard() {
 
 #[test]
 fn missing_protection_stops_the_start_only_when_switched_on() {
-    for (key, on, off) in [
-        ("secureClientPort", "2281", "0"),
-        ("sslQuorum", "TRUE", "false"),
-        ("client.portUnification", "true", "false"),
-        ("authProvider.x", "com.example.SASLAuthenticationProvider", ""),
-    ] {
+    for (key, on, off) in [("authProvider.x", "com.example.SASLAuthenticationProvider", "")] {
         let switched_on = minimal(&format!("{key}={on}"));
         assert!(switched_on.parse().is_ok());
         switched_on.fails("is not implemented");
@@ -412,6 +437,6 @@ fn http_listens_on_loopback_unless_told_otherwise_and_never_pretends_to_have_tls
     assert_eq!(minimal("").config().http.metrics_address, None);
     minimal("admin.serverPort=70000").fails("admin.serverPort");
     minimal("admin.commandURL=/{x}").fails("admin.commandURL");
-    minimal("admin.forceHttps=true").fails("TLS for the HTTP port");
+    minimal("admin.forceHttps=true").fails("ssl.quorum.keyStore.location: missing");
     assert_eq!(address(minimal("admin.forceHttps=true\nadmin.enableServer=false")), None);
 }

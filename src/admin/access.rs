@@ -19,7 +19,8 @@ pub enum Denial {
     Unprivileged,
 }
 
-/// Judges an `Authorization` header. `address` is the socket's, never one that a header claims.
+/// Judges an `Authorization` header. `address` is the socket's, never one that a header claims,
+/// and `certificate` is the subject that TLS has verified.
 ///
 /// Neither an open root nor `skipACL` admits anyone, since any password makes some identity.
 pub fn authorize(
@@ -27,6 +28,7 @@ pub fn authorize(
     state: &State,
     header: Option<&[u8]>,
     address: IpAddr,
+    certificate: Option<&str>,
 ) -> Result<(), Denial> {
     let mut parts = header.ok_or(Denial::Unidentified)?.splitn(2, |&byte| byte == b' ');
     let mut scheme = parts.next().unwrap_or_default().to_ascii_lowercase();
@@ -37,6 +39,9 @@ pub fn authorize(
         secret = secret.and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
     }
     let mut credentials = Credentials::new(address, false);
+    if let Some(subject) = certificate.filter(|_| scheme == b"x509") {
+        credentials.add_certificate(subject, &config.auth);
+    }
     credentials
         .authenticate(
             Some(&scheme),

@@ -110,7 +110,10 @@ impl Reporter {
         let membership = &self.config.membership;
         let connections = |full| {
             let listed = server.connections();
-            listed.iter().map(|report| connection(report, full)).collect::<Value>()
+            [false, true].map(|is_secure| {
+                let alike = listed.iter().filter(|report| report.is_secure == is_secure);
+                alike.map(|report| connection(report, full)).collect::<Value>()
+            })
         };
         Ok(match name {
             "configuration" => self.settings(server.resources()),
@@ -118,7 +121,10 @@ impl Reporter {
                 server.reset_connection_traffic();
                 json!({})
             }
-            "connections" => json!({ "connections": connections(true), "secure_connections": [] }),
+            "connections" => {
+                let [plain, secure] = connections(true);
+                json!({ "connections": plain, "secure_connections": secure })
+            }
             "dirs" => {
                 let sizes = server.resources();
                 json!({ "datadir_size": sizes.state_bytes, "logdir_size": sizes.log_bytes })
@@ -161,8 +167,7 @@ impl Reporter {
             }
             "stats" => {
                 let mut fields = server_stats(status, server.resources());
-                fields["connections"] = connections(false);
-                fields["secure_connections"] = json!([]);
+                [fields["connections"], fields["secure_connections"]] = connections(false);
                 fields
             }
             "voting_view" => {

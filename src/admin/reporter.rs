@@ -51,7 +51,7 @@ impl Reporter {
         let or_minus_one = |value: Option<u32>| json!(value.map_or(-1, i64::from));
         let mut all = vec![
             ("clientPort", or_minus_one(self.host.client_port.map(u32::from))),
-            ("secureClientPort", json!(-1)),
+            ("secureClientPort", or_minus_one(self.host.secure_client_port.map(u32::from))),
             ("dataDir", json!(config.data_dir.join(STATE_DIRECTORY).to_string_lossy())),
             ("dataDirSize", json!(sizes.state_bytes)),
             ("dataLogDir", json!(config.data_log_dir.join(LOG_DIRECTORY).to_string_lossy())),

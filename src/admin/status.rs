@@ -167,6 +167,7 @@ pub struct Host {
     pub os_version: String,
     pub working_directory: String,
     pub client_port: Option<u16>,
+    pub secure_client_port: Option<u16>,
     pub http_address: Option<SocketAddr>,
     /// Random, and new with each start.
     pub instance: u64,

@@ -16,6 +16,7 @@ mod report;
 mod server_line;
 mod settings;
 mod support;
+mod tls;
 
 use std::io;
 use std::path::Path;
@@ -26,6 +27,7 @@ pub use http::Http;
 pub use membership::{Endpoint, Group, Member, Membership, Role, ServerId};
 pub use report::{ConfigError, Level, Notice};
 pub use settings::{Config, DriverChoice};
+pub use tls::{CIPHER_SUITES, ClientAuth, Store, StorePassword, Tls, TlsProfile, Transport};
 
 type ReadFile<'a> = &'a dyn Fn(&Path) -> io::Result<Vec<u8>>;
 
@@ -64,6 +66,7 @@ pub fn parse(
     let mut entries = Entries::gather(file, overrides, &read)?;
     let mut config = keys::settings(&mut entries)?;
     ensemble::place(&mut config, &mut entries, &read)?;
+    config.tls = tls::settings(&config, &mut entries)?;
     support::check_switches(&entries)?;
     Ok(Parsed { config, rest: entries })
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Auth, Endpoint, Http, Membership, ServerId};
+use super::{Auth, Endpoint, Http, Membership, ServerId, Tls};
 
 /// One server's settings. The default is what `zabra` runs with when given no file.
 #[derive(Clone, PartialEq, Eq)]
@@ -44,6 +44,7 @@ pub struct Config {
     /// `4lw.commands.whitelist`: words, or `*`. Always holds `srvr`.
     pub allowed_words: Vec<String>,
     pub http: Http,
+    pub tls: Tls,
 
     pub auth: Auth,
     /// `skipACL`.
@@ -112,6 +113,7 @@ impl Default for Config {
             max_request_bytes: 0xf_ffff,
             allowed_words: vec!["srvr".into()],
             http: Http::default(),
+            tls: Tls::default(),
             auth: Auth::default(),
             skip_acl: false,
             super_digest: None,
@@ -151,7 +153,7 @@ impl fmt::Debug for Config {
             min_session_timeout max_session_timeout handshake_timeout max_connections_per_address
             max_connections max_request_bytes allowed_words skip_acl extended_types reap_interval
             max_reaps_per_minute unused_container_lifetime force_sync snap_count snap_log_bytes
-            retained_snapshots driver threads pin_threads busy_poll http
+            retained_snapshots driver threads pin_threads busy_poll http tls
         }
     }
 }

@@ -26,27 +26,19 @@ enum Verdict {
     Ignore,
 }
 
-const NO_TLS: Verdict = Warn("no effect, as TLS is not implemented");
 const OFF: When = Not(&["0", "-1"]);
 
 /// Keys are separated by blanks, and a final `*` matches any ending. The first rule whose key
 /// and value both match decides; a key that some rule lists is known, whatever its value.
 #[rustfmt::skip]
 const RULES: &[(When, Verdict, &str)] = &[
-    (OFF, Refuse("TLS for clients"), "secureClientPort"),
-    (Is(true), Refuse("TLS for clients"), "client.portUnification"),
-    (Is(true), Refuse("TLS between servers"), "sslQuorum portUnification"),
-    (Is(true), Refuse("TLS for the HTTP port"), "admin.forceHttps admin.needClientAuth"),
     (Set, Refuse("this authentication provider"), "authProvider.*"),
 
-    (Set, NO_TLS, "ssl.* secureClientPortAddress"),
-    (Is(true), NO_TLS, "sslQuorumReloadCertFiles client.certReload"),
     (Is(true), Warn("reconfig requests will be refused"), "reconfigEnabled"),
     (Is(true), Warn("a server without a quorum will not serve reads"), "readonlymode.enabled"),
     (Is(true), Warn("every session will be global"), "localSessionsEnabled localSessionsUpgradingEnabled"),
     (Is(true), Warn("quotas will not be enforced"), "enforceQuota"),
     (Is(true), Warn("TTL nodes of ZooKeeper 3.5.3 will not be recognised"), "emulate353TTLNodes"),
-    (Is(true), NO_TLS, "admin.portUnification"),
     (Is(true), Warn("restoring over HTTP will be refused; use `zabractl restore`"), "admin.restore.enabled"),
     (Is(true), Warn("X-Forwarded-For will be ignored"), "IPAuthenticationProvider.usexforwardedfor"),
     (OFF, Warn("observers will connect to the leader"), "observerMasterPort"),
@@ -110,7 +102,7 @@ pub(super) fn check_switches(entries: &Entries) -> Result<(), ConfigError> {
 pub(super) fn honour(config: &Config, entries: &mut Entries) -> Result<(), ConfigError> {
     apply_rules(entries)?;
     check_peer_secret(config, entries)?;
-    if config.client_address.is_none() {
+    if config.client_address.is_none() && config.tls.secure_address.is_none() {
         if config.standalone {
             return Err(entries.error("clientPort: missing; add clientPort=2181 (case matters)"));
         }
@@ -167,7 +159,8 @@ fn check_peer_secret(config: &Config, entries: &mut Entries) -> Result<(), Confi
     if config.auth.peer_secret.is_some() {
         return Ok(());
     }
-    if config.standalone || config.quorum_secret_file.is_some() {
+    if config.standalone || config.quorum_secret_file.is_some() || config.tls.authenticates_peers()
+    {
         return Ok(());
     }
     let mut peers = config.membership.members.values().flat_map(|member| &member.addresses);

@@ -94,6 +94,7 @@ pub(super) struct Connection {
     pub is_ready: bool,
     pub is_touched: bool,
     pub is_waiting: bool,
+    pub is_secure: bool,
     pub established_unix_ms: i64,
     pub traffic: Traffic,
     pub latest: Latest,
@@ -121,6 +122,7 @@ impl Connection {
             is_ready: false,
             is_touched: false,
             is_waiting: false,
+            is_secure: false,
             established_unix_ms: now.unix_ms,
             traffic: Traffic::default(),
             latest: Latest::default(),
@@ -142,6 +144,7 @@ impl Connection {
 
     pub fn report(&self) -> ConnectionReport {
         ConnectionReport {
+            is_secure: self.is_secure,
             address: self.address,
             established_unix_ms: self.established_unix_ms,
             session: self.session.map(|(attachment, timeout)| (attachment.session, timeout)),

@@ -8,6 +8,7 @@ use super::watches::Kinds;
 use super::{Frontend, Sampler};
 use crate::clock::Uptime;
 use crate::histogram::Histogram;
+use crate::message::SocketId;
 use crate::proto::{OpCode, SessionId, Zxid};
 
 /// Counts since the start, or since they were last reset.
@@ -63,6 +64,7 @@ pub struct ConnectionReport {
     /// With its timeout.
     pub session: Option<(SessionId, Duration)>,
     pub is_receiving: bool,
+    pub is_secure: bool,
     pub outstanding: u32,
     pub traffic: Traffic,
     pub latest: Latest,
@@ -111,6 +113,11 @@ impl Frontend {
             let count = std::mem::take(&mut common.answered_at_once);
             common.latencies.reads.record(now.saturating_sub(common.now.uptime), count);
         }
+    }
+
+    /// The connection runs over TLS.
+    pub fn on_secured(&mut self, id: SocketId) {
+        self.connections[id].is_secure = true;
     }
 
     /// The samples are dropped unless they are taken within `patience`.

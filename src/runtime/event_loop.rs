@@ -1,6 +1,6 @@
 //! One core's loop: a driver, a frontend and, on the first core, the replica.
 
-use std::net::TcpStream;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,12 +8,14 @@ use slotmap::{Key, KeyData, SecondaryMap};
 
 use super::Clock;
 use super::clients::Permit;
-use super::driver::{AnyDriver, Driver, Event, Token};
+use super::driver::{Driver, Event, Token};
 use super::failure::Failure;
 use super::mailbox::{Letter, Mailbox};
 use super::peers::Dialers;
+use super::tls::{PeerGate, SecureDriver, Socket};
 use super::workers::LogHandle;
 use crate::clock::{Now, Uptime};
+use crate::config::ServerId;
 use crate::frontend::{Command, Frontend};
 use crate::message::{Exchange, SocketId, SocketOp};
 use crate::replica::Replica;
@@ -49,6 +51,8 @@ pub(super) struct ReplicaHost {
     pub flushed: u64,
     pub files: flume::Sender<FileJob>,
     pub dialers: Dialers,
+    /// Only if the peers' port has TLS.
+    pub gate: Option<PeerGate>,
 }
 
 /// What a loop is made of, before it moves to its thread.
@@ -66,7 +70,7 @@ pub(super) struct Core {
 }
 
 impl Core {
-    pub fn run(&mut self, driver: &mut AnyDriver) -> Result<(), Failure> {
+    pub fn run(&mut self, driver: &mut SecureDriver) -> Result<(), Failure> {
         let mut last_active = Uptime::ZERO;
         loop {
             let (now, had_events) = self.wait(driver, last_active)?;
@@ -103,7 +107,7 @@ impl Core {
 
     fn wait(
         &mut self,
-        driver: &mut AnyDriver,
+        driver: &mut SecureDriver,
         last_active: Uptime,
     ) -> Result<(Now, bool), Failure> {
         let before = self.clock.0.elapsed();
@@ -145,19 +149,27 @@ impl Core {
     }
 
     /// Returns whether the loop should end.
-    fn read_letters(&mut self, driver: &mut AnyDriver) -> bool {
+    fn read_letters(&mut self, driver: &mut SecureDriver) -> bool {
         for _ in 0..LETTERS_PER_TURN {
             let Ok(letter) = self.letters.try_recv() else { break };
             let replica = self.host.as_mut().map(|host| &mut host.replica);
             match (letter, replica) {
-                (Letter::Client(stream, address, permit), _) => {
+                (Letter::Client(socket, address, permit), _) => {
                     let id = self.frontend.on_connected(address);
                     self.permits.insert(id, permit);
-                    self.add(driver, Owner::Frontend.token(id), stream);
+                    if socket.tls.is_some() {
+                        self.frontend.on_secured(id);
+                    }
+                    self.add(driver, Owner::Frontend.token(id), socket);
                 }
-                (Letter::Peer { stream, address, dialled }, Some(replica)) => {
-                    let id = replica.on_connected(address, dialled);
-                    self.add(driver, Owner::Replica.token(id), stream);
+                (Letter::Peer { stream, address, dialled }, Some(_)) => match &mut self.host {
+                    Some(ReplicaHost { gate: Some(gate), replica, .. }) => {
+                        gate.greet(stream, address, dialled, &replica.zab().settings().membership);
+                    }
+                    _ => self.add_peer(driver, Some(stream.into()), address, dialled),
+                },
+                (Letter::Greeted { socket, address, dialled }, _) => {
+                    self.add_peer(driver, socket, address, dialled);
                 }
                 (Letter::File(result), Some(replica)) => replica.on_file_result(result),
                 (Letter::Peer { .. } | Letter::File(_), None) => {
@@ -170,13 +182,34 @@ impl Core {
         false
     }
 
-    fn add(&mut self, driver: &mut AnyDriver, token: Token, stream: TcpStream) {
-        if driver.add(token, stream).is_err() {
-            self.on_event(Event::Failed(token));
+    /// A call whose handshake failed is a link that breaks at once, so that it is made again.
+    fn add_peer(
+        &mut self,
+        driver: &mut SecureDriver,
+        socket: Option<Socket>,
+        address: SocketAddr,
+        dialled: Option<ServerId>,
+    ) {
+        let host = self.host.as_mut().expect("peers are sent to the replica's loop");
+        let token = Owner::Replica.token(host.replica.on_connected(address, dialled));
+        match socket {
+            Some(socket) => self.add(driver, token, socket),
+            None => self.on_event(Event::Failed(token)),
         }
     }
 
-    fn turn(&mut self, driver: &mut AnyDriver) -> Result<(), Failure> {
+    fn add(&mut self, driver: &mut SecureDriver, token: Token, Socket { stream, tls }: Socket) {
+        if driver.add(token, stream).is_err() {
+            self.on_event(Event::Failed(token));
+        } else if let Some(tls) = tls {
+            if let ((Owner::Frontend, id), Some(subject)) = (Owner::of(token), &tls.subject) {
+                self.frontend.on_certificate(id, subject);
+            }
+            driver.secure(token, tls.connection, |event| self.on_event(event));
+        }
+    }
+
+    fn turn(&mut self, driver: &mut SecureDriver) -> Result<(), Failure> {
         let has_news_for_replica = self.frontend.turn();
         if let Some(host) = &mut self.host {
             host.turn(driver)?;
@@ -205,7 +238,7 @@ impl Core {
 }
 
 impl ReplicaHost {
-    fn turn(&mut self, driver: &mut AnyDriver) -> Result<(), Failure> {
+    fn turn(&mut self, driver: &mut SecureDriver) -> Result<(), Failure> {
         let flushed = self.log.flushed();
         if flushed != self.flushed {
             self.flushed = flushed;
@@ -223,7 +256,7 @@ impl ReplicaHost {
     }
 }
 
-fn carry_out(driver: &mut AnyDriver, owner: Owner, op: SocketOp) {
+fn carry_out(driver: &mut SecureDriver, owner: Owner, op: SocketOp) {
     match op {
         SocketOp::Send(id, bytes) => driver.send(owner.token(id), bytes),
         SocketOp::SetReceiving(id, on) => driver.set_receiving(owner.token(id), on),

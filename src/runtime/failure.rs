@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use super::driver::OpenError;
+use super::tls::StoreError;
 use crate::config::{ConfigError, Endpoint};
 use crate::replica::Stop;
 use crate::replica::storage::StorageError;
@@ -16,6 +17,8 @@ pub(super) enum Failure {
         "quorum.secretFile {path:?}: {problem}; make one with `head -c 32 /dev/urandom | base64`, and copy it to every server"
     )]
     Secret { path: PathBuf, problem: String },
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error("{0:?} is in use by another server; stop that one, or give this one its own dataDir")]
     Locked(PathBuf),
     #[error(
@@ -34,6 +37,8 @@ pub(super) enum Failure {
     Storage(StorageError),
     #[error("cannot listen for clients on {0}: {1}; free the port, or change clientPort")]
     ClientPort(Endpoint, io::Error),
+    #[error("cannot listen for clients on {0}: {1}; free the port, or change secureClientPort")]
+    SecureClientPort(Endpoint, io::Error),
     #[error(
         "cannot listen for peers on {0}: {1}; free the port, or change this server's server.N line"
     )]
@@ -52,7 +57,7 @@ impl Failure {
     /// ZooKeeper's statuses, which supervisors may tell apart.
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::Config(_) | Self::Secret { .. } => 2,
+            Self::Config(_) | Self::Secret { .. } | Self::Store(_) => 2,
             Self::Locked(_) | Self::ZooKeeperData(_) | Self::Damage(_) | Self::Recovery(_) => 3,
             Self::PeerPort(..) => 14,
             _ => 1,

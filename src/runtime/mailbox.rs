@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::clients::Permit;
 use super::doorbell::Doorbell;
+use super::tls::Socket;
 use crate::config::ServerId;
 use crate::frontend::Frontend;
 use crate::replica::Replica;
@@ -19,8 +20,18 @@ type Errand = Box<dyn FnOnce(&mut Frontend, Option<&mut Replica>) + Send>;
 
 /// Each kind is bounded at its source: by the connection limit, or by the jobs handed out.
 pub(super) enum Letter {
-    Client(TcpStream, SocketAddr, Permit),
-    Peer { stream: TcpStream, address: SocketAddr, dialled: Option<ServerId> },
+    Client(Socket, SocketAddr, Permit),
+    Peer {
+        stream: TcpStream,
+        address: SocketAddr,
+        dialled: Option<ServerId>,
+    },
+    /// A peer's socket that is past TLS. None if this server called, and the handshake failed.
+    Greeted {
+        socket: Option<Socket>,
+        address: SocketAddr,
+        dialled: Option<ServerId>,
+    },
     File(FileResult),
     Errand(Errand),
     Exit,

@@ -13,6 +13,7 @@ mod mailbox;
 mod net;
 mod peers;
 mod server;
+pub mod tls;
 mod workers;
 
 use std::time::{Instant, SystemTime};

@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::cli::read_small_file;
-use super::clients::{ConnectionLimits, accept_clients};
+use super::clients::{Census, ClientPort, ConnectionLimits, accept_clients};
 use super::data_dirs::DataDirs;
 use super::doorbell::Doorbell;
 use super::driver::AnyDriver;
@@ -23,10 +23,11 @@ use super::http::HttpPorts;
 use super::inspect::Inspector;
 use super::mailbox::{Letter, Mailbox};
 use super::peers::{Dialers, listen_for_peers};
+use super::tls::{Contexts, Handshakes, PeerGate, SecureDriver};
 use super::workers::{LogHandle, start_files, start_log};
 use super::{Clock, net, random, spawn};
 use crate::admin::{Host, Reporter};
-use crate::config::Config;
+use crate::config::{Config, Transport};
 use crate::frontend::Frontend;
 use crate::message::Exchange;
 use crate::replica::storage::Opened;
@@ -42,6 +43,8 @@ const RESERVED_DESCRIPTORS_PER_LOOP: u64 = 260;
 const SHORTEST_SECRET_BYTES: usize = 16;
 /// How long a stop waits for the answers to requests that it has already taken.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
+/// A storm of TLS handshakes takes the processors that the loops leave it.
+const HANDSHAKE_NICENESS: i32 = 5;
 const ROOM_RETRY: Duration = Duration::from_millis(500);
 
 /// Any thread's way to end the server.
@@ -52,6 +55,14 @@ impl Ending {
     pub fn fail(&self, failure: Failure) {
         self.0.send(Err(failure)).ok();
     }
+}
+
+/// What is opened before recovery, so that a fault in it shows at once.
+struct Entrances {
+    listener: Option<TcpListener>,
+    secure_listener: Option<TcpListener>,
+    http: HttpPorts,
+    tls: Contexts,
 }
 
 /// The threads that a clean stop waits for.
@@ -68,6 +79,7 @@ pub(super) fn run(config: Config) -> Result<(), Failure> {
     spawn("zabra-signals", move || signals.forever().try_for_each(|_| sender.send(Ok(())).ok()))?;
 
     let secret = read_secret(&config)?;
+    let tls = Contexts::load(&config)?;
     let directories = DataDirs::lock(&config)?;
     if !directories.has_room() {
         tracing::error!(
@@ -84,13 +96,18 @@ pub(super) fn run(config: Config) -> Result<(), Failure> {
     let listen =
         |at| net::listen(at, config.listen_backlog).map_err(|e| Failure::ClientPort(at.clone(), e));
     let listener = config.client_address.as_ref().map(listen).transpose()?;
+    let listen_securely = |at| {
+        net::listen(at, config.listen_backlog).map_err(|e| Failure::SecureClientPort(at.clone(), e))
+    };
+    let secure_listener = config.tls.secure_address.as_ref().map(listen_securely).transpose()?;
     let http = HttpPorts::open(&config.http)?;
+    let entrances = Entrances { listener, secure_listener, http, tls };
     let began = Instant::now();
     let opened = directories.recover(&config)?;
     let (nodes, zxid) = (opened.state.tree().node_count(), opened.state.zxid());
     tracing::info!("recovered {nodes} nodes, up to {zxid}, in {:.0?}", began.elapsed());
 
-    let running = start(Arc::new(config), opened, secret, listener, http, &ending)?;
+    let running = start(Arc::new(config), opened, secret, entrances, &ending)?;
     // Not waiting for a quorum, which the first unit of an ensemble would never get.
     tell_systemd(NotifyState::Ready);
     endings.recv().expect("this thread holds a sender")?;
@@ -125,8 +142,7 @@ fn start(
     config: Arc<Config>,
     opened: Opened<zabra_wal::OsDisk>,
     secret: Vec<u8>,
-    listener: Option<TcpListener>,
-    http: HttpPorts,
+    Entrances { listener, secure_listener, http, tls }: Entrances,
     ending: &Ending,
 ) -> Result<Running, Failure> {
     let Opened { state, recovered, replayed_bytes, log_writer, file_worker } = opened;
@@ -145,11 +161,13 @@ fn start(
     let fingerprint_key = Reporter::fingerprint_key(&secret);
     let start =
         Start { settings: (&*config).into(), recovered, replayed_bytes, secret, seed: random() };
+    let gate = tls.peers.map(|context| PeerGate::start(context, &config.tls, &mailboxes[0]));
     let mut host = Some(ReplicaHost {
         replica: Replica::new(start, exchange.clone(), clock.now()),
         log: log.0.clone(),
         flushed: 0,
         files: start_files(file_worker, mailboxes[0].clone())?,
+        gate: gate.transpose()?,
         dialers: Dialers::start(&config, &mailboxes[0])?,
     });
 
@@ -180,16 +198,36 @@ fn start(
     }
 
     let address = listener.as_ref().map(TcpListener::local_addr).transpose()?;
-    let clients =
-        address.map_or("no client port".into(), |address| format!("clients on {address}"));
+    let secure_address = secure_listener.as_ref().map(TcpListener::local_addr).transpose()?;
+    let clients = match (address, secure_address) {
+        (Some(plain), Some(secure)) => format!("clients on {plain}, TLS on {secure}"),
+        (Some(plain), None) => format!("clients on {plain}"),
+        (None, Some(secure)) => format!("TLS on {secure}"),
+        (None, None) => "no client port".into(),
+    };
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(
         "Zabra {version}, server {}: {clients}, event loops on {driver}: {threads}",
         config.id
     );
+    let start_handshakes = |context| {
+        Handshakes::start(context, processors.min(MOST_DEFAULT_LOOPS), HANDSHAKE_NICENESS)
+    };
+    let handshakes = tls.clients.map(start_handshakes).transpose()?;
+    let census = Census::default();
+    let client_port = |transport| ClientPort {
+        census: census.sibling(),
+        limits,
+        loops: mailboxes[usize::from(threads >= LOOPS_FOR_A_DEDICATED_REPLICA)..].to_vec(),
+        tls: handshakes.clone().filter(|_| transport != Transport::Plain).zip(Some(transport)),
+    };
+    if let Some(listener) = secure_listener {
+        let port = client_port(Transport::Tls);
+        spawn("zabra-accept", move || accept_clients(&listener, &port))?;
+    }
     if let Some(listener) = listener {
-        let serving = mailboxes[usize::from(threads >= LOOPS_FOR_A_DEDICATED_REPLICA)..].to_vec();
-        spawn("zabra-accept", move || accept_clients(&listener, limits, &serving))?;
+        let port = client_port(config.tls.client_port);
+        spawn("zabra-accept", move || accept_clients(&listener, &port))?;
     }
     let system = rustix::system::uname();
     let host = Host {
@@ -197,6 +235,7 @@ fn start(
         os_version: system.release().to_string_lossy().into(),
         working_directory: std::env::current_dir().unwrap_or_default().to_string_lossy().into(),
         client_port: address.map(|address| address.port()),
+        secure_client_port: secure_address.map(|address| address.port()),
         http_address: http.admin_address()?,
         instance: u64::from_ne_bytes(random()),
         driver,
@@ -211,7 +250,7 @@ fn start(
         log: log.0.clone(),
         reporter,
     });
-    http.serve(inspector.clone())?;
+    http.serve(inspector.clone(), tls.admin)?;
     let answering = inspector.clone();
     spawn("zabra-words", move || answering.answer_words(asked))?;
     Ok(Running { inspector, loops, log })
@@ -229,8 +268,7 @@ fn start_loop(
         if pin && let Err(error) = pin_to_processor(core.index) {
             tracing::warn!("cannot pin an event loop: {error}");
         }
-        let mut driver = match AnyDriver::open(choice, core.mailboxes[core.index].doorbell.clone())
-        {
+        let driver = match AnyDriver::open(choice, core.mailboxes[core.index].doorbell.clone()) {
             Ok(driver) => driver,
             Err(error) => return drop(report.send(Err(error))),
         };
@@ -238,7 +276,7 @@ fn start_loop(
             tracing::info!("io_uring is not available: {reason}");
         }
         report.send(Ok(driver.name())).ok();
-        if let Err(failure) = core.run(&mut driver) {
+        if let Err(failure) = core.run(&mut SecureDriver::new(driver)) {
             ending.fail(failure);
         }
     })?;

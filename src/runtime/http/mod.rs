@@ -13,13 +13,16 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use socket2::SockRef;
+use tokio_util::either::Either;
 
 use super::clients::{Census, ConnectionLimits};
 use super::failure::Failure;
 use super::inspect::Inspector;
+use super::tls::{self, Accepted, Context};
 use super::{net, spawn};
-use crate::config::{Endpoint, Http};
+use crate::config::{Endpoint, Http, Transport};
 use actions::Operations;
+use routes::Caller;
 
 /// For each port. A connection beyond them is closed at once.
 const LIMITS: ConnectionLimits =
@@ -50,7 +53,11 @@ impl HttpPorts {
         self.admin.as_ref().map(TcpListener::local_addr).transpose()
     }
 
-    pub fn serve(self, inspector: Arc<Inspector>) -> Result<(), Failure> {
+    pub fn serve(
+        self,
+        inspector: Arc<Inspector>,
+        tls: Option<Arc<Context>>,
+    ) -> Result<(), Failure> {
         if self.admin.is_none() && self.metrics.is_none() {
             return Ok(());
         }
@@ -60,16 +67,18 @@ impl HttpPorts {
             .thread_name("zabra-http-wait")
             .build()?;
         let idle_timeout = inspector.config.http.idle_timeout;
+        let tls = tls.zip(Some(inspector.config.tls.admin_port));
         let operations = Arc::new(Operations::new(inspector));
-        for (listener, offer, routes) in [
-            (self.admin, "commands and metrics", routes::all(operations.clone())),
-            (self.metrics, "metrics", routes::monitoring(operations)),
+        for (listener, offer, routes, tls) in [
+            (self.admin, "commands and metrics", routes::all(operations.clone()), tls),
+            (self.metrics, "metrics", routes::monitoring(operations), None),
         ] {
             let Some(listener) = listener else { continue };
-            tracing::info!("{offer} at http://{}", listener.local_addr()?);
+            let scheme = if matches!(tls, Some((_, Transport::Tls))) { "https" } else { "http" };
+            tracing::info!("{offer} at {scheme}://{}", listener.local_addr()?);
             listener.set_nonblocking(true)?;
             let _context = runtime.enter();
-            runtime.spawn(accept(listener.try_into()?, routes, idle_timeout));
+            runtime.spawn(accept(listener.try_into()?, routes, tls, idle_timeout));
         }
         spawn("zabra-http", move || runtime.block_on(std::future::pending::<()>()))?;
         Ok(())
@@ -98,7 +107,12 @@ fn listen_admin(address: &Endpoint, settings: &Http) -> Result<TcpListener, Fail
     }
 }
 
-async fn accept(listener: tokio::net::TcpListener, routes: Router, idle_timeout: Duration) {
+async fn accept(
+    listener: tokio::net::TcpListener,
+    routes: Router,
+    tls: Option<(Arc<Context>, Transport)>,
+    idle_timeout: Duration,
+) {
     let census = Census::default();
     let mut protocol = http1::Builder::new();
     protocol
@@ -110,15 +124,25 @@ async fn accept(listener: tokio::net::TcpListener, routes: Router, idle_timeout:
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
-        let caller = address.ip().to_canonical();
-        let Ok(permit) = census.admit(caller, LIMITS) else { continue };
+        let address = address.ip().to_canonical();
+        let Ok(permit) = census.admit(address, LIMITS) else { continue };
         // The kernel then gives up on a caller that has stopped reading.
         SockRef::from(&stream).set_tcp_user_timeout(Some(idle_timeout)).ok();
         stream.set_nodelay(true).ok();
-        let service = TowerToHyperService::new(routes.clone().layer(Extension(caller)));
-        let connection = protocol.serve_connection(TokioIo::new(stream), service);
+        let (protocol, routes, tls) = (protocol.clone(), routes.clone(), tls.clone());
         tokio::spawn(async move {
-            connection.await.ok();
+            let accepted = match tls {
+                Some((context, transport)) => tls::accept(&context, stream, transport).await,
+                None => Ok(Accepted::Plain(stream)),
+            };
+            let (stream, certificate) = match accepted {
+                Ok(Accepted::Plain(stream)) => (Either::Left(stream), None),
+                Ok(Accepted::Tls(stream, subject)) => (Either::Right(stream), subject),
+                Err(error) => return tracing::debug!("TLS for HTTP, with {address}: {error}"),
+            };
+            let routes = routes.layer(Extension(Caller { address, certificate }));
+            let service = TowerToHyperService::new(routes);
+            protocol.serve_connection(TokioIo::new(stream), service).await.ok();
             drop(permit);
         });
     }

@@ -25,6 +25,13 @@ const NO_RESTORE: &str = "restoring one running member would let it serve a diff
 
 type Shared = State<Arc<Operations>>;
 
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub address: IpAddr,
+    /// Its subject.
+    pub certificate: Option<String>,
+}
+
 #[derive(Deserialize)]
 struct Arguments {
     streaming: Option<bool>,
@@ -81,7 +88,7 @@ async fn ready(State(operations): Shared) -> Result<&'static str, Refusal> {
 
 async fn command(
     State(operations): Shared,
-    Extension(caller): Extension<IpAddr>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     Query(arguments): Query<Arguments>,
     method: Method,
@@ -90,7 +97,7 @@ async fn command(
     let Some(command) = Command::find(&name) else {
         return refuse(&name, Refusal(StatusCode::OK, format!("Unknown command: {name}")));
     };
-    if let Err(denial) = admit(&operations, command, &headers, caller) {
+    if let Err(denial) = admit(&operations, command, &headers, &caller) {
         let status = match denial {
             Denial::Unidentified => StatusCode::UNAUTHORIZED,
             Denial::Unprivileged => StatusCode::FORBIDDEN,
@@ -98,7 +105,7 @@ async fn command(
         let refusal = refuse(command.name, Refusal(status, denial.to_string()));
         return ([(WWW_AUTHENTICATE, "digest")], refusal).into_response();
     }
-    let outcome = run(&operations, command.name, &method, arguments, caller).await;
+    let outcome = run(&operations, command.name, &method, arguments, caller.address).await;
     outcome.unwrap_or_else(|refusal| refuse(command.name, refusal))
 }
 
@@ -106,14 +113,20 @@ fn admit(
     operations: &Operations,
     command: &Command,
     headers: &HeaderMap,
-    caller: IpAddr,
+    caller: &Caller,
 ) -> Result<(), Denial> {
     let server = &operations.inspector;
     if !server.reporter.needs_operator(command) {
         return Ok(());
     }
     let header = headers.get(AUTHORIZATION).map(|value| value.as_bytes());
-    authorize(&server.config, &server.exchange.read(), header, caller)
+    authorize(
+        &server.config,
+        &server.exchange.read(),
+        header,
+        caller.address,
+        caller.certificate.as_deref(),
+    )
 }
 
 async fn run(

@@ -1,0 +1,77 @@
+//! Puts connections between servers through their handshakes before the replica hears of them.
+
+use std::collections::VecDeque;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+
+use tokio::task::AbortHandle;
+
+use super::context::Context;
+use super::handshake::{Expected, Handshakes, accept_from, adopt, connect};
+use crate::config::{Member, Membership, ServerId, Tls, Transport};
+use crate::runtime::failure::Failure;
+use crate::runtime::mailbox::{Letter, Mailbox};
+
+/// Callers in mid-handshake. One more displaces the oldest, so idle ones keep no peer out.
+const MAX_CALLERS: usize = 64;
+
+pub(in crate::runtime) struct PeerGate {
+    /// Not shared with clients, whose storms must not delay an election.
+    handshakes: Handshakes,
+    transport: Transport,
+    dials_with_tls: bool,
+    replica: Mailbox,
+    callers: VecDeque<AbortHandle>,
+}
+
+impl PeerGate {
+    pub fn start(context: Arc<Context>, tls: &Tls, replica: &Mailbox) -> Result<Self, Failure> {
+        Ok(Self {
+            handshakes: Handshakes::start(context, 1, 0)?,
+            transport: tls.peer_port,
+            dials_with_tls: tls.dials_with_tls,
+            replica: replica.clone(),
+            callers: VecDeque::new(),
+        })
+    }
+
+    /// Answers with a [`Letter::Greeted`], unless a caller is turned away.
+    pub fn greet(
+        &mut self,
+        stream: TcpStream,
+        address: SocketAddr,
+        dialled: Option<ServerId>,
+        membership: &Membership,
+    ) {
+        let members = membership.members.iter();
+        let members = members.filter(|(id, _)| dialled.is_none_or(|dialled| dialled == **id));
+        let addresses = members.flat_map(|(_, Member { addresses, .. })| addresses);
+        let hosts: Vec<_> = addresses.map(|(at, _)| at.host.clone()).collect();
+        let (context, replica) = (self.handshakes.context.clone(), self.replica.clone());
+        let (transport, dials_with_tls) = (self.transport, self.dials_with_tls);
+        let handshake = async move {
+            match dialled {
+                Some(_) if dials_with_tls => connect(&context, adopt(stream)?, &hosts).await,
+                Some(_) => Ok(stream.into()),
+                None => {
+                    let expected = Expected::Among(&hosts);
+                    accept_from(&context, adopt(stream)?, transport, expected).await?.into_socket()
+                }
+            }
+        };
+        let task = self.handshakes.run(address, handshake, move |socket| {
+            if socket.is_some() || dialled.is_some() {
+                replica.post(Letter::Greeted { socket, address, dialled });
+            }
+        });
+        if dialled.is_none() {
+            self.callers.retain(|caller| !caller.is_finished());
+            self.callers.push_back(task);
+            if self.callers.len() > MAX_CALLERS
+                && let Some(oldest) = self.callers.pop_front()
+            {
+                oldest.abort();
+            }
+        }
+    }
+}
