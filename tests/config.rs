@@ -173,7 +173,7 @@ fn observers_do_not_vote() {
     assert!(membership.is_quorum(|id| id.0 <= 2) && !membership.is_quorum(|id| id.0 >= 3));
     assert!(!membership.config_text().contains(';'));
     setup.notes(Level::Warning, "peerType: overruled by server.1: participant");
-    setup.notes(Level::Warning, "every session will be global");
+    assert!(setup.config().local_sessions && setup.config().upgrade_local_sessions);
     assert_eq!(setup.clone().edit("3888\n", "3888 \n").config(), setup.config());
 }
 
@@ -411,7 +411,7 @@ fn a_test_harness_launch_starts_with_warnings() {
     assert!(notices.iter().all(|notice| !notice.text.contains("unknown")), "{notices:#?}");
     assert_eq!(notices.iter().filter(|notice| notice.level == Level::Info).count(), 1);
     setup.notes(Level::Warning, "reconfig requests will be refused");
-    setup.notes(Level::Warning, "will not serve reads");
+    assert!(setup.config().read_only_mode);
 }
 
 #[test]

@@ -136,7 +136,7 @@ impl Reporter {
                 self.write_configuration(server, &mut text).expect("a String takes any write");
                 json!({ "initial_configuration": text })
             }
-            "is_read_only" => json!({ "read_only": false }),
+            "is_read_only" => json!({ "read_only": status.is_read_only() }),
             "last_snapshot" => {
                 let last = server.resources().last_snapshot;
                 let (zxid, written) = last.map_or((u64::MAX, -1), |(zxid, at)| (zxid.0, at));
@@ -232,7 +232,7 @@ fn server_stats(status: &Status, sizes: Resources) -> Value {
     let ((least, mean, greatest), clients) = (status.latency(), &status.clients);
     let mut fields = json!({
         "version": VERSION,
-        "read_only": false,
+        "read_only": status.is_read_only(),
         "node_count": status.node_count,
         "client_response": responses,
         "server_stats": {

@@ -51,10 +51,18 @@ impl Page {
     fn add_state(&mut self, status: &Status, members: usize) {
         let version = labelled(gauge(1.0), "version", env!("CARGO_PKG_VERSION"));
         self.add("zabra_build_info", "The release, as a label.", MetricType::GAUGE, [version]);
-        let modes = [Mode::Standalone, Mode::Leader, Mode::Follower, Mode::Observer, Mode::Looking]
-            .map(|mode| labelled(gauge((mode == status.mode).into()), "role", mode));
+        let modes = [
+            Mode::Standalone,
+            Mode::Leader,
+            Mode::Follower,
+            Mode::Observer,
+            Mode::ReadOnly,
+            Mode::Looking,
+        ]
+        .map(|mode| labelled(gauge((mode == status.mode).into()), "role", mode));
         self.add("zabra_role", "1 for the present role.", MetricType::GAUGE, modes);
-        self.gauge("zabra_ready", "1 while serving clients.", status.is_serving().into());
+        let is_ready = status.is_serving() && !status.is_read_only();
+        self.gauge("zabra_ready", "1 while serving clients, writes included.", is_ready.into());
         self.gauge("zabra_members", "Servers in the configuration.", members as f64);
         self.gauge("zabra_peers", "Other servers that are heard from.", status.peers.len() as f64);
         self.gauge("zabra_epoch", "Epoch of the last applied zxid.", status.zxid.epoch().into());

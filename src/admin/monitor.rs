@@ -33,7 +33,7 @@ pub(super) fn measurements(
         "max_file_descriptor_count": resources.max_open_files,
         "uptime": status.uptime.as_millis() as u64,
         "global_sessions": status.session_count,
-        "local_sessions": 0,
+        "local_sessions": status.local_session_count,
         // Zabra's own: a warning that a version or a sequence number is about to wrap.
         "max_node_counter": status.highest_counter,
     }
@@ -42,7 +42,7 @@ pub(super) fn measurements(
         Mode::Leader => "leading - broadcast",
         Mode::Follower => "following - broadcast",
         Mode::Observer => "observing - broadcast",
-        Mode::Looking => "leaderelection",
+        Mode::Looking | Mode::ReadOnly => "leaderelection",
     };
     add! {
         "peer_state": activity,

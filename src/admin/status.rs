@@ -33,6 +33,9 @@ pub enum Mode {
     Leader,
     Follower,
     Observer,
+    /// Has no leader, and serves only clients that accept stale reads.
+    #[serde(rename = "read-only")]
+    ReadOnly,
     /// Serves no clients: it has no leader, or has not caught up with one.
     Looking,
 }
@@ -44,6 +47,7 @@ impl fmt::Display for Mode {
             Self::Leader => "leader",
             Self::Follower => "follower",
             Self::Observer => "observer",
+            Self::ReadOnly => "read-only",
             Self::Looking => "looking",
         })
     }
@@ -64,6 +68,7 @@ pub struct Status {
     pub payload_bytes: u64,
     pub highest_counter: i32,
     pub session_count: usize,
+    pub local_session_count: usize,
     /// For all frontends together.
     pub clients: Summary,
     pub replica: Measurements,
@@ -89,6 +94,7 @@ impl Status {
             Stance::Following(_) => Mode::Observer,
         };
         let mode = match leader {
+            None if replica.is_read_only() => Mode::ReadOnly,
             None => Mode::Looking,
             Some(leader) if leader == config.id => mode_of(config.id, Stance::Leading),
             Some(leader) => mode_of(config.id, Stance::Following(leader)),
@@ -109,6 +115,7 @@ impl Status {
             payload_bytes: state.tree().payload_bytes(),
             highest_counter: state.tree().highest_counter(),
             session_count: state.sessions().iter().len(),
+            local_session_count: replica.local_session_count(),
             clients: Summary::default(),
             leading_for: uptime.saturating_sub(leading_since),
             learners: zab.progress().collect(),
@@ -119,6 +126,10 @@ impl Status {
 
     pub fn is_serving(&self) -> bool {
         self.mode != Mode::Looking
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.mode == Mode::ReadOnly
     }
 
     /// In milliseconds: least, mean and greatest.

@@ -57,7 +57,7 @@ impl Reporter {
             return out.write_str(if word == "isro" { "null" } else { NOT_SERVING });
         };
         match word {
-            "isro" => write!(out, "rw"),
+            "isro" => out.write_str(if status.is_read_only() { "ro" } else { "rw" }),
             "srvr" => write_summary(&status, None, out),
             "stat" => write_summary(&status, Some(&server.connections()), out),
             "cons" => write_connections(&server.connections(), true, out),
@@ -132,6 +132,9 @@ fn write_summary(
     out: &mut String,
 ) -> fmt::Result {
     writeln!(out, "Zookeeper version: {VERSION}")?;
+    if status.is_read_only() {
+        writeln!(out, "READ-ONLY mode; serving only read-only clients")?;
+    }
     if let Some(connections) = connections {
         writeln!(out, "Clients:")?;
         write_connections(connections, false, out)?;

@@ -91,6 +91,13 @@ fn clients(config: &mut Config, entries: &mut Entries) -> Result<(), ConfigError
     set(&mut config.max_connections, limit(entries, "maxCnxns")?);
     set(&mut config.listen_backlog, limit(entries, "clientPortListenBacklog")?);
     set(&mut config.max_request_bytes, entries.number("jute.maxbuffer", 64..=1 << 30)?);
+    set(&mut config.local_sessions, entries.switch("localSessionsEnabled")?);
+    set(&mut config.upgrade_local_sessions, entries.switch("localSessionsUpgradingEnabled")?);
+    set(&mut config.read_only_mode, entries.switch("readonlymode.enabled")?);
+    if config.read_only_mode {
+        // With it, read-only clients look for a server that can write.
+        config.allowed_words.push("isro".into());
+    }
     if let Some(entry) = entries.take("4lw.commands.whitelist") {
         // Added to the default, because `srvr` cannot be switched off.
         for word in entry.value.split(',').map(str::trim).filter(|word| !word.is_empty()) {
@@ -115,6 +122,7 @@ fn tree(config: &mut Config, entries: &mut Entries) -> Result<(), ConfigError> {
         }
     }
     set(&mut config.extended_types, entries.switch("extendedTypesEnabled")?);
+    set(&mut config.enforce_quotas, entries.switch("enforceQuota")?);
     set(&mut config.reap_interval, millis(entries, "znode.container.checkIntervalMs", INT_MAX)?);
     let reaps = entries.number("znode.container.maxPerMinute", 1..=INT_MAX)?;
     set(&mut config.max_reaps_per_minute, reaps);

@@ -35,6 +35,13 @@ pub struct Config {
     /// `nio.sessionlessCnxnTimeout`.
     pub handshake_timeout: Duration,
 
+    /// `localSessionsEnabled`, which a standalone server ignores.
+    pub local_sessions: bool,
+    /// `localSessionsUpgradingEnabled`.
+    pub upgrade_local_sessions: bool,
+    /// `readonlymode.enabled`.
+    pub read_only_mode: bool,
+
     /// `maxClientCnxns`.
     pub max_connections_per_address: Option<u32>,
     /// `maxCnxns`.
@@ -53,6 +60,8 @@ pub struct Config {
     pub super_digest: Option<String>,
     /// `extendedTypesEnabled`: whether TTL nodes may be created.
     pub extended_types: bool,
+    /// `enforceQuota`.
+    pub enforce_quotas: bool,
     /// `znode.container.checkIntervalMs`.
     pub reap_interval: Duration,
     /// `znode.container.maxPerMinute`.
@@ -108,6 +117,9 @@ impl Default for Config {
             min_session_timeout: 2 * tick,
             max_session_timeout: 20 * tick,
             handshake_timeout: Duration::from_secs(10),
+            local_sessions: false,
+            upgrade_local_sessions: false,
+            read_only_mode: false,
             max_connections_per_address: Some(60),
             max_connections: None,
             max_request_bytes: 0xf_ffff,
@@ -118,6 +130,7 @@ impl Default for Config {
             skip_acl: false,
             super_digest: None,
             extended_types: false,
+            enforce_quotas: false,
             reap_interval: Duration::from_secs(60),
             max_reaps_per_minute: 10_000,
             unused_container_lifetime: None,
@@ -154,6 +167,7 @@ impl fmt::Debug for Config {
             max_connections max_request_bytes allowed_words skip_acl extended_types reap_interval
             max_reaps_per_minute unused_container_lifetime force_sync snap_count snap_log_bytes
             retained_snapshots driver threads pin_threads busy_poll http tls
+            enforce_quotas local_sessions upgrade_local_sessions read_only_mode
         }
     }
 }

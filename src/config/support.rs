@@ -35,9 +35,6 @@ const RULES: &[(When, Verdict, &str)] = &[
     (Set, Refuse("this authentication provider"), "authProvider.*"),
 
     (Is(true), Warn("reconfig requests will be refused"), "reconfigEnabled"),
-    (Is(true), Warn("a server without a quorum will not serve reads"), "readonlymode.enabled"),
-    (Is(true), Warn("every session will be global"), "localSessionsEnabled localSessionsUpgradingEnabled"),
-    (Is(true), Warn("quotas will not be enforced"), "enforceQuota"),
     (Is(true), Warn("TTL nodes of ZooKeeper 3.5.3 will not be recognised"), "emulate353TTLNodes"),
     (Is(true), Warn("restoring over HTTP will be refused; use `zabractl restore`"), "admin.restore.enabled"),
     (Is(true), Warn("X-Forwarded-For will be ignored"), "IPAuthenticationProvider.usexforwardedfor"),

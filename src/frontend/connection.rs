@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::auth::Login;
 use super::{ConnectionReport, Latest, Traffic};
 use crate::clock::{Now, Uptime};
+use crate::proto::Password;
 use crate::state::{Attachment, Credentials};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,6 +18,8 @@ pub(super) enum Phase {
         read_only: Option<bool>,
     },
     Open,
+    /// Waits for the leader to make its local session global.
+    Upgrading,
     /// Takes no more requests. Closes when it has been answered, and the answers are sent.
     Finishing,
     /// Waits for the answer to a four-letter word.
@@ -70,6 +73,8 @@ pub(super) struct Connection {
     pub phase: Phase,
     /// With its timeout. Cleared when the session ends or moves away.
     pub session: Option<(Attachment, Duration)>,
+    /// The session's, for the leader to learn if a local session becomes global.
+    pub password: Password,
     pub credentials: Credentials,
     pub login: Login,
     /// It lacks an identity that the server requires, or waits for a step of its login.
@@ -106,6 +111,7 @@ impl Connection {
             address,
             phase: Phase::Greeting,
             session: None,
+            password: Password::default(),
             credentials: Credentials::new(address.ip(), skip_acl),
             login: Login::default(),
             is_barred: false,

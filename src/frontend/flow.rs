@@ -13,7 +13,7 @@ impl Common {
     /// A client gives up on a server that is silent for two thirds of the timeout. Falling silent
     /// a quarter of it into the lease therefore tells the client before its session can expire.
     pub(super) fn may_talk(&self, timeout: Duration) -> bool {
-        self.lease.is_some_and(|since| self.now.uptime < since + timeout / 4)
+        self.lease.map_or(self.is_read_only, |since| self.now.uptime < since + timeout / 4)
     }
 
     /// Whether there is room for more of the connection's input.

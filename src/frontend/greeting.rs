@@ -2,14 +2,10 @@
 
 use std::time::Duration;
 
-use rand::RngExt;
-
 use super::connection::{Connection, Phase};
 use super::{Common, Halt};
-use crate::message::{Route, SocketId};
-use crate::proto::{
-    ConnectRequest, ConnectResponse, OpCode, Password, Reader, SessionId, split_frame,
-};
+use crate::message::SocketId;
+use crate::proto::{ConnectRequest, ConnectResponse, OpCode, Reader, SessionId, split_frame};
 use crate::state::{Intent, State};
 
 /// A real handshake has 45 bytes.
@@ -51,7 +47,9 @@ impl Common {
         let Ok(request) = Reader::new(frame).read::<ConnectRequest>() else {
             return Halt::Refused("its handshake is malformed".into());
         };
-        if self.lease.is_none() || self.is_stopping {
+        let is_welcome =
+            self.lease.is_some() || (self.is_read_only && request.read_only == Some(true));
+        if !is_welcome || self.is_stopping {
             let is_starting = self.now.uptime < self.started + START_GRACE && !self.is_stopping;
             return if is_starting { Halt::ForFrontend } else { Halt::Done };
         }
@@ -66,18 +64,19 @@ impl Common {
         let (shortest, longest) = self.settings.session_timeouts.clone().into_inner();
         let asked = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
         let timeout_ms = asked.clamp(shortest, longest).as_millis().try_into().unwrap_or(i32::MAX);
-        let intent = match (request.session, request.password) {
-            (SessionId::NONE, _) => {
-                Intent::Open { timeout_ms, password: Password(self.random.random()) }
-            }
-            (session, Some(password)) => Intent::Attach { session, timeout_ms, password },
+        let (route, intent) = match (request.session, request.password) {
+            (SessionId::NONE, _) => self.opening(timeout_ms),
+            (session, Some(password)) => match self.route_to(session, state) {
+                Some(route) => (route, Intent::Attach { session, timeout_ms, password }),
+                None => return Halt::Done,
+            },
             (_, None) => {
                 self.tell_expired(connection, request.read_only);
                 return Halt::Done;
             }
         };
         connection.phase = Phase::Attaching { read_only: request.read_only };
-        let charge = self.submission.push(id, Route::Leader, &intent, 0);
+        let charge = self.submission.push(id, route, &intent, 0);
         self.charge(connection, charge);
         Halt::ForReplica
     }

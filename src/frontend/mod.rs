@@ -7,6 +7,7 @@ mod auth;
 mod connection;
 mod flow;
 mod greeting;
+mod local_sessions;
 mod notices;
 mod report;
 mod requests;
@@ -74,6 +75,8 @@ struct Common {
     random: ChaCha20Rng,
     generation: u64,
     lease: Option<Uptime>,
+    /// There is no leader, and no lease is needed: clients know that what they read may be stale.
+    is_read_only: bool,
     is_stopping: bool,
     watches: Watches,
     pool: BufferPool,
@@ -126,6 +129,7 @@ impl Frontend {
             random: ChaCha20Rng::from_seed(seed),
             generation: 0,
             lease: None,
+            is_read_only: false,
             is_stopping: false,
             watches,
             pool: BufferPool::default(),
@@ -278,7 +282,9 @@ impl Frontend {
         let halt = match connection.phase {
             Phase::Greeting => common.greet(id, connection, state),
             Phase::Open => common.serve(id, connection, state),
-            Phase::Attaching { .. } | Phase::Commanded | Phase::Finishing => Halt::ForReplica,
+            Phase::Attaching { .. } | Phase::Upgrading | Phase::Commanded | Phase::Finishing => {
+                Halt::ForReplica
+            }
         };
         match halt {
             Halt::ForInput if !connection.input.has_ended => {}

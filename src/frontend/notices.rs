@@ -20,12 +20,9 @@ impl Frontend {
                     self.common.touch(receipt.connection, connection);
                 }
             }
-            Notice::Overdrawn(receipt) => {
+            Notice::Refused { receipt, reason } => {
                 if self.settle(receipt, Zxid::ZERO) {
-                    self.refuse(
-                        receipt.connection,
-                        "the replies to its pipelined reads are too large",
-                    );
+                    self.refuse(receipt.connection, reason);
                 }
             }
             Notice::Attached { receipt, session } => self.on_attached(receipt, session.map(|s| *s)),
@@ -40,6 +37,7 @@ impl Frontend {
                 self.common.lease = Some(since);
                 self.common.should_retry = true;
             }
+            Notice::ReadOnly => self.common.is_read_only = true,
             Notice::Reset { generation } => self.reset(generation),
         }
     }
@@ -66,22 +64,29 @@ impl Frontend {
 
     fn on_attached(&mut self, receipt: Receipt, session: Option<Session>) {
         let id = receipt.connection;
-        if self.settle(receipt, session.map_or(Zxid::ZERO, |session| session.attached))
-            && let connection = &mut self.connections[id]
-            && let Phase::Attaching { read_only } = connection.phase
-        {
-            let Some(session) = session else {
-                return self.common.tell_expired(connection, read_only);
-            };
-            let response = session.connect_response(read_only.and(Some(false)));
-            response.encode(connection.writer(&mut self.common.pool));
-            connection.phase = Phase::Open;
-            connection.session = Some((session.attachment(), session.timeout()));
-            self.by_session.insert(session.id, id);
-        } else if let Some(session) = session {
-            let deadline = self.common.now.uptime + session.timeout();
-            self.common.submission.detached.push((session.attachment(), deadline));
-        }
+        let global = session.filter(|session| !session.attachment().is_local());
+        let is_there = self.settle(receipt, global.map_or(Zxid::ZERO, |session| session.attached));
+        let common = &mut self.common;
+        let session = match (is_there.then(|| self.connections[id].phase), session) {
+            (Some(Phase::Attaching { read_only }), Some(session)) => {
+                let response = session.connect_response(read_only.and(Some(common.is_read_only)));
+                response.encode(self.connections[id].writer(&mut common.pool));
+                session
+            }
+            (Some(Phase::Upgrading), Some(session)) => session,
+            (Some(Phase::Attaching { read_only }), None) => {
+                return common.tell_expired(&mut self.connections[id], read_only);
+            }
+            (Some(Phase::Upgrading), None) => return self.close(id),
+            (_, session) => {
+                let left = session.map(|s| (s.attachment(), common.now.uptime + s.timeout()));
+                return common.submission.detached.extend(left);
+            }
+        };
+        let connection = &mut self.connections[id];
+        (connection.phase, connection.password) = (Phase::Open, session.password);
+        connection.session = Some((session.attachment(), session.timeout()));
+        self.by_session.insert(session.id, id);
     }
 
     fn on_event(&mut self, kind: EventType, path: &[u8], zxid: Zxid, acl: &SharedAcl) {
@@ -127,7 +132,7 @@ impl Frontend {
         let ids: Vec<_> = with_replica.map(|(id, _)| id).collect();
         ids.into_iter().for_each(|id| self.close(id));
         let common = &mut self.common;
-        (common.generation, common.lease) = (generation, None);
+        (common.generation, common.lease, common.is_read_only) = (generation, None, false);
         common.submission = Default::default();
         common.totals.in_flight_bytes = 0;
     }

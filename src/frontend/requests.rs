@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use super::connection::{Connection, Input, Phase};
+use super::local_sessions::creates_ephemeral;
 use super::watches::Kinds;
 use super::{Common, Halt};
 use crate::message::{Route, SocketId};
@@ -99,6 +100,11 @@ impl Pass<'_> {
                 Ok(Request::Read(read)) if self.connection.outstanding == 0 => {
                     self.read(header.xid, &read)
                 }
+                Ok(Request::Write(Write::CloseSession)) => self.close_session(frame),
+                Ok(Request::Write(_) | Request::Sync { .. }) if self.common.is_read_only => {
+                    self.refuse_write(header.xid);
+                    Ok(())
+                }
                 Ok(Request::Write(write)) => self.write(frame, &write),
                 Ok(Request::Sync { .. }) => {
                     self.common.submission.has_sync = true;
@@ -173,12 +179,36 @@ impl Pass<'_> {
 
     #[inline]
     fn write(&mut self, frame: &[u8], write: &Write<'_>) -> Result<(), Halt> {
+        if self.attachment.is_local()
+            && self.common.settings.upgrade_local_sessions
+            && creates_ephemeral(write)
+        {
+            self.common.upgrade(self.id, self.connection);
+            return Err(Halt::ForReplica);
+        }
         self.submit(Route::Leader, frame, 0)?;
         self.connection.largest_write = self.connection.largest_write.max(frame.len());
-        if matches!(write, Write::CloseSession) {
-            self.connection.phase = Phase::Finishing;
-        }
         Ok(())
+    }
+
+    fn close_session(&mut self, frame: &[u8]) -> Result<(), Halt> {
+        self.submit(
+            if self.attachment.is_local() { Route::Local } else { Route::Leader },
+            frame,
+            0,
+        )?;
+        self.connection.phase = Phase::Finishing;
+        Ok(())
+    }
+
+    fn refuse_write(&mut self, xid: i32) {
+        self.answered += 1;
+        put_error_reply(
+            &mut self.connection.output,
+            xid,
+            self.state.zxid(),
+            ErrorCode::NotReadOnly,
+        );
     }
 
     #[inline]

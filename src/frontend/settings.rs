@@ -4,10 +4,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{Auth, Config};
+use crate::config::{Auth, Config, ServerId};
 
 #[derive(Clone)]
 pub struct Settings {
+    pub server: ServerId,
+    pub local_sessions: bool,
+    pub upgrade_local_sessions: bool,
     pub session_timeouts: RangeInclusive<Duration>,
     pub handshake_timeout: Duration,
     /// How often timeouts are looked at.
@@ -22,6 +25,9 @@ pub struct Settings {
 impl From<&Config> for Settings {
     fn from(config: &Config) -> Self {
         Self {
+            server: config.id,
+            local_sessions: config.local_sessions && !config.standalone,
+            upgrade_local_sessions: config.upgrade_local_sessions,
             session_timeouts: config.min_session_timeout..=config.max_session_timeout,
             handshake_timeout: config.handshake_timeout,
             tick: (config.min_session_timeout / 16)

@@ -19,8 +19,8 @@ pub struct Receipt {
 pub enum Notice {
     /// Its bytes are reply frames, the last of which carries `zxid`.
     Replies { receipt: Receipt, zxid: Zxid },
-    /// A read was not answered, since those before it took far more memory than was charged.
-    Overdrawn(Receipt),
+    /// The item was not answered, so its connection must go.
+    Refused { receipt: Receipt, reason: &'static str },
     /// Answers a handshake. `None` if the session has expired, or the password is wrong.
     Attached { receipt: Receipt, session: Option<Box<Session>> },
     /// A read that the replica answered leaves this watch. Its bytes are the path.
@@ -31,6 +31,8 @@ pub enum Notice {
     Evict(SessionId),
     /// The leader will not expire this server's sessions until their timeouts after this time.
     Lease { since: Uptime },
+    /// There is no leader, so until the next reset only read-only clients are served.
+    ReadOnly,
     /// Results or events may have been lost, so every connection must go. No new session is
     /// served until the next lease.
     Reset { generation: u64 },

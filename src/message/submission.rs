@@ -8,7 +8,8 @@ use crate::state::{Attachment, Intent};
 pub enum Route {
     /// Becomes a transaction.
     Leader,
-    /// A sync, or a read that stands between two writes. The replica answers it in its place.
+    /// A sync, a read that stands between two writes, or the opening, moving or closing of a local
+    /// session. The replica answers it in its place.
     Local,
 }
 

@@ -84,9 +84,12 @@ wire_enum! {
         InvalidAcl = -114,
         AuthFailed = -115,
         SessionMoved = -118,
+        NotReadOnly = -119,
+        EphemeralOnLocalSession = -120,
         NoWatcher = -121,
         ReconfigDisabled = -123,
         AuthRequired = -124,
+        QuotaExceeded = -125,
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::local_sessions::LocalSessions;
 use super::outbox::{Asker, Outbox};
 use super::{Stop, lookahead_of, txns_of};
 use crate::config::ServerId;
 use crate::message::{Delivery, Exchange, Notice, SocketId};
-use crate::proto::{OpCode, Put, Reader, Request, RequestHeader, SessionId, put_reply};
+use crate::proto::{OpCode, Put, Reader, Request, RequestHeader, SessionId, Write, put_reply};
 use crate::snapshot::Capture;
 use crate::state::{Caller, Event, Intent, Observer, Stamp, State, Txn, TxnBody};
 use crate::tree::{IdMap, Node, NodeId};
@@ -71,6 +72,7 @@ pub(super) struct Applier<'a> {
     pub exchange: &'a Exchange,
     pub state: &'a mut State,
     pub outbox: &'a mut Outbox,
+    pub local: &'a mut LocalSessions,
     pub mail: &'a mut Mail,
     pub capture: Option<&'a mut Capture>,
 }
@@ -129,7 +131,9 @@ impl Applier<'_> {
                 return Ok(());
             }
         };
-        if evicts {
+        // A local session that has become global may have moved to another connection meanwhile.
+        let asking = asker.map(|asker| (asker.port, asker.receipt.connection));
+        if self.local.remove(attached).is_some_and(|holder| Some(holder) != asking) || evicts {
             self.mail.tell_all(|| Notice::Evict(session));
         }
         if let Some(Asker { port, receipt }) = asker {
@@ -139,12 +143,19 @@ impl Applier<'_> {
         Ok(())
     }
 
-    /// Answers the reads and syncs that have become the oldest items.
+    /// Answers the local items that have become the oldest.
     #[inline]
     pub fn answer_local(&mut self, confirmed_token: u64) {
-        let Self { exchange, state, outbox, mail, .. } = self;
+        let Self { exchange, state, outbox, local, mail, .. } = self;
         while outbox.has_local(confirmed_token) {
-            outbox.pop(|asker, intent| answer(exchange, state, mail, asker, intent));
+            outbox.pop(|asker, intent| match Reader::new(intent).read() {
+                Ok(Intent::Request { attachment, identities, request }) => {
+                    let caller = Caller { session: attachment.session, identities };
+                    answer(exchange, state, local, mail, asker, caller, request);
+                }
+                Ok(intent) => attach_locally(state, local, mail, asker, intent),
+                Err(_) => unreachable!("a frontend has encoded it"),
+            });
         }
     }
 }
@@ -155,17 +166,50 @@ fn could_answer(txn: &Txn<'_>, asker: &Asker) -> bool {
     !matches!(txn.body, TxnBody::FailedMulti { steps, .. } if steps as usize > asker.receipt.charge)
 }
 
-fn answer(exchange: &Exchange, state: &State, mail: &mut Mail, asker: Asker, intent: &[u8]) {
-    let Ok(Intent::Request { attachment, identities, request }) = Reader::new(intent).read() else {
-        unreachable!("local items are clients' requests");
+fn attach_locally(
+    state: &State,
+    local: &mut LocalSessions,
+    mail: &mut Mail,
+    asker: Asker,
+    intent: Intent<'_>,
+) {
+    let Asker { port, receipt } = asker;
+    let session = match intent {
+        Intent::Adopt { session, timeout_ms, password } => {
+            Some(local.open(asker, session, timeout_ms, password))
+        }
+        Intent::Attach { session, .. } if state.sessions().get(session).is_some() => {
+            let reason = "its session became global as it reconnected";
+            return mail.staged[port].push(Notice::Refused { receipt, reason }, &[]);
+        }
+        Intent::Attach { session, timeout_ms, password } => {
+            local.accepts(session, password).then(|| {
+                mail.tell_all(|| Notice::Evict(session));
+                local.open(asker, session, timeout_ms, password)
+            })
+        }
+        _ => unreachable!("{intent:?} is for the leader"),
     };
+    mail.staged[port].push(Notice::Attached { receipt, session: session.map(Box::new) }, &[]);
+}
+
+fn answer(
+    exchange: &Exchange,
+    state: &State,
+    local: &mut LocalSessions,
+    mail: &mut Mail,
+    asker: Asker,
+    caller: Caller<'_>,
+    request: &[u8],
+) {
     let mut reader = Reader::new(request);
     let RequestHeader { xid, opcode } = reader.read().expect("the frontend has decoded it");
     let Asker { port, receipt } = asker;
     let Mail { staged, watching, reply, overdrafts } = mail;
     let account = (port, receipt.connection);
     if overdrafts.get(&account).is_some_and(|&bytes| bytes > MAX_OVERDRAFT_BYTES) {
-        return staged[port].push(Notice::Overdrawn(receipt), &[]);
+        let reason = "the replies to its pipelined reads are too large";
+        return staged[port].push(Notice::Refused { receipt, reason }, &[]);
     }
     reply.clear();
     match Request::decode(opcode, &mut reader) {
@@ -173,7 +217,6 @@ fn answer(exchange: &Exchange, state: &State, mail: &mut Mail, asker: Asker, int
             put_reply(reply, xid, state.zxid(), |out| out.put_nullable(path))
         }
         Ok(Request::Read(read)) => {
-            let caller = Caller { session: attachment.session, identities };
             if let Some((kind, path)) = state.answer(caller, xid, &read, reply) {
                 staged[port].push(Notice::Watch { connection: receipt.connection, kind }, path);
                 if !exchange.ports[port].is_watching.swap(true, Relaxed) {
@@ -181,7 +224,11 @@ fn answer(exchange: &Exchange, state: &State, mail: &mut Mail, asker: Asker, int
                 }
             }
         }
-        _ => unreachable!("only reads and syncs are local"),
+        Ok(Request::Write(Write::CloseSession)) => {
+            local.remove(caller.session);
+            put_reply(reply, xid, state.zxid(), |_| {});
+        }
+        _ => unreachable!("other requests are not local"),
     }
     if reply.len() > receipt.charge {
         *overdrafts.entry(account).or_default() += reply.len() - receipt.charge;

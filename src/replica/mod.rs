@@ -4,6 +4,7 @@
 
 mod applier;
 mod links;
+mod local_sessions;
 mod meter;
 mod outbox;
 mod proposer;
@@ -206,6 +207,9 @@ impl Replica {
             self.next_tick = self.now.uptime + self.settings.tick;
             self.tick(&state);
         }
+        if self.service.is_read_only_over(&self.zab) {
+            self.drop_clients();
+        }
         self.outbox.send(&mut self.zab);
         self.propose(&state)?;
         self.meter.set_looking(self.zab.leader().is_none());
@@ -263,6 +267,14 @@ impl Replica {
         self.service.is_serving()
     }
 
+    pub fn is_read_only(&self) -> bool {
+        self.service.is_read_only()
+    }
+
+    pub fn local_session_count(&self) -> usize {
+        self.service.local.len()
+    }
+
     /// On a leader: since when it has led, and what it has proposed.
     pub fn leadership(&self) -> Option<(Uptime, Option<BatchSizes>)> {
         self.proposer.as_ref().map(|proposer| (proposer.since, proposer.sizes))
@@ -311,6 +323,7 @@ impl Replica {
             exchange,
             state: &mut state,
             outbox: &mut self.outbox,
+            local: &mut self.service.local,
             mail: &mut self.mail,
             capture: self.snapshotter.capture(),
         };
@@ -347,10 +360,14 @@ impl Replica {
         self.work.files.push(FileJob::Free(received));
     }
 
-    /// Drops every client, and every request that is unanswered.
-    fn reset(&mut self) {
+    fn drop_clients(&mut self) {
         self.outbox = Outbox::default();
         self.service.reset(&mut self.zab, &mut self.mail);
+    }
+
+    /// Drops every client, and every request that is unanswered.
+    fn reset(&mut self) {
+        self.drop_clients();
         // The leader may yet answer those requests. Joining it afresh marks where that ends.
         if self.zab.synced_spell().is_some() {
             self.zab.look("its lease was not renewed");
@@ -369,6 +386,7 @@ impl Replica {
             self.reset();
         }
         self.service.renew(&mut self.zab, now);
+        self.service.consider_read_only(&self.zab, &self.settings, &mut self.mail, now);
         let expiries = self.service.expire(&self.zab, state, now);
         self.outbox.push(&mut self.zab, 0, expiries);
         if let Some(proposer) = &mut self.proposer

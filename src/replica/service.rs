@@ -6,12 +6,13 @@
 
 use super::Settings;
 use super::applier::Mail;
+use super::local_sessions::LocalSessions;
 use crate::clock::Uptime;
 use crate::message::{Notice, Submission};
 use crate::proto::SessionId;
 use crate::state::{Attachment, Intent, State};
 use crate::tree::IdMap;
-use crate::zab::Zab;
+use crate::zab::{Standing, Zab};
 
 /// Clients are held through an outage of this many timeouts, and then sent to try elsewhere.
 const OUTAGE_PATIENCE: u32 = 3;
@@ -27,6 +28,10 @@ pub(super) struct Service {
     renewal: Option<(u64, Uptime)>,
     epoch: u32,
     detached: IdMap<SessionId, (Attachment, Uptime)>,
+    pub local: LocalSessions,
+    /// Outlasts a reset, which an outage brings about.
+    leaderless_since: Option<Uptime>,
+    is_read_only: bool,
 }
 
 impl Service {
@@ -34,7 +39,44 @@ impl Service {
         self.lease.is_some()
     }
 
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
+    /// Whether read-only clients must go, since there is a quorum again.
+    pub fn is_read_only_over(&self, zab: &Zab) -> bool {
+        self.is_read_only && zab.synced_spell().is_some()
+    }
+
+    /// A server that may have lost data would show a tree that never was, so it serves nobody.
+    pub fn consider_read_only(
+        &mut self,
+        zab: &Zab,
+        settings: &Settings,
+        mail: &mut Mail,
+        now: Uptime,
+    ) {
+        self.leaderless_since =
+            zab.leader().is_none().then(|| self.leaderless_since.unwrap_or(now));
+        let is_due = settings
+            .read_only_after
+            .zip(self.leaderless_since)
+            .is_some_and(|(wait, since)| now > since + wait);
+        if is_due
+            && !self.is_serving()
+            && !self.is_read_only
+            && zab.promise().standing == Standing::Sound
+        {
+            tracing::warn!("there is no leader; serving read-only clients");
+            self.is_read_only = true;
+            mail.tell_all(|| Notice::ReadOnly);
+        }
+    }
+
     pub fn detach(&mut self, attachment: Attachment, deadline: Uptime) {
+        if self.local.detach(attachment, deadline) {
+            return;
+        }
         // Frontends report in no particular order, and only the latest attachment matters.
         let entry = self.detached.entry(attachment.session).or_insert((attachment, deadline));
         if attachment.since > entry.0.since {
@@ -54,7 +96,9 @@ impl Service {
 
     pub fn reset(&mut self, zab: &mut Zab, mail: &mut Mail) {
         let generation = self.generation + 1;
-        *self = Self { generation, void_token: zab.request_confirmation() - 1, ..Self::default() };
+        let (void_token, leaderless_since) =
+            (zab.request_confirmation() - 1, self.leaderless_since);
+        *self = Self { generation, void_token, leaderless_since, ..Self::default() };
         mail.tell_all(|| Notice::Reset { generation });
     }
 
@@ -86,6 +130,7 @@ impl Service {
 
     /// The expiries that are due, to be submitted like any client's request.
     pub fn expire(&mut self, zab: &Zab, state: &State, now: Uptime) -> Submission {
+        self.local.expire(now);
         let mut expiries = Submission { submitted: now, ..Submission::default() };
         // Only time during which a client could have come back counts, so not the present time.
         let Some(leased) = self.lease.filter(|_| zab.synced_spell().is_some()) else {

@@ -14,6 +14,8 @@ pub struct Settings {
     pub snapshots: SnapshotPolicy,
     /// How often the lease is renewed and the timers are looked at.
     pub tick: Duration,
+    /// How long a server is without a leader before it serves read-only clients, if it ever does.
+    pub read_only_after: Option<Duration>,
     pub reap_interval: Duration,
     pub reaps_per_interval: usize,
     /// How much of one server's requests goes into one batch.
@@ -48,6 +50,7 @@ impl From<&Config> for Settings {
                 max_log_bytes: config.snap_log_bytes,
                 max_txns: config.snap_count,
             },
+            read_only_after: config.read_only_mode.then(|| config.tick.max(Duration::from_secs(2))),
             reap_interval: config.reap_interval,
             reaps_per_interval: (reaps.ceil() as usize).max(1),
             share_bytes: 128 * 1024,

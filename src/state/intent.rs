@@ -13,6 +13,12 @@ pub struct Attachment {
 }
 
 impl Attachment {
+    /// For a connection's attachment. A local session numbers its own in epoch 0, which no leader has.
+    #[inline]
+    pub fn is_local(&self) -> bool {
+        self.since.epoch() == 0
+    }
+
     #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         out.put_u64(self.session.0);
@@ -40,6 +46,13 @@ pub enum Intent<'a> {
         password: Password,
     },
     Attach {
+        session: SessionId,
+        timeout_ms: i32,
+        password: Password,
+    },
+    /// Opens a session under an id that its server chose: a local one there, or, sent to the
+    /// leader, the global one that a local one becomes.
+    Adopt {
         session: SessionId,
         timeout_ms: i32,
         password: Password,
@@ -76,8 +89,9 @@ impl<'a> Intent<'a> {
                 out.put_i32(timeout_ms);
                 out.put_raw(&password.0);
             }
-            Self::Attach { session, timeout_ms, password } => {
-                out.put_u8(2);
+            Self::Attach { session, timeout_ms, password }
+            | Self::Adopt { session, timeout_ms, password } => {
+                out.put_u8(if matches!(self, Self::Attach { .. }) { 2 } else { 5 });
                 out.put_u64(session.0);
                 out.put_i32(timeout_ms);
                 out.put_raw(&password.0);
@@ -111,6 +125,11 @@ impl<'a> Decode<'a> for Intent<'a> {
             },
             3 => Self::Expire(reader.read()?),
             4 => Self::Reap { path: reader.read()? },
+            5 => Self::Adopt {
+                session: reader.read()?,
+                timeout_ms: reader.read()?,
+                password: reader.read()?,
+            },
             _ => return Err(Malformed),
         })
     }

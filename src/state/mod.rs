@@ -10,6 +10,7 @@ mod origin;
 mod overlay;
 mod plan;
 mod plan_step;
+mod quota;
 mod read;
 mod schemes;
 mod sessions;
@@ -25,6 +26,7 @@ pub use apply::{Diverged, Event, Observer, Stamp};
 pub use auth::{AuthRefusal, Credentials, Identities};
 pub use intent::{Attachment, Intent};
 pub use plan::{Planned, Planner, Rules};
+pub use quota::QuotaText;
 pub use read::{Caller, OneShot};
 pub use schemes::{digest_id, masked_id};
 pub use sessions::{Session, Sessions};
@@ -32,10 +34,12 @@ pub use txn::{Change, Txn, TxnBody, TxnHeader};
 
 use crate::proto::Zxid;
 use crate::tree::{PathHasher, Tree};
+use quota::Quotas;
 
 pub struct State {
     tree: Tree,
     sessions: Sessions,
+    quotas: Quotas,
     zxid: Zxid,
     /// Where the state stood when it was taken over from ZooKeeper, if this copy was.
     imported_at: Option<Zxid>,
@@ -48,7 +52,7 @@ impl State {
     }
 
     pub fn from_parts(tree: Tree, sessions: Sessions, zxid: Zxid) -> Self {
-        Self { tree, sessions, zxid, imported_at: None }
+        Self { quotas: Quotas::count(&tree), tree, sessions, zxid, imported_at: None }
     }
 
     /// Marks the state as read from ZooKeeper's files.

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use subtle::ConstantTimeEq;
-
 use super::overlay::{Outline, Overlay};
 use super::plan_step::{Scratch, StepPlanner};
+use super::quota::Complaints;
 use super::{Attachment, Identities, Intent, Session, Stamp, State, Txn, TxnBody, TxnHeader};
 use crate::config::{Config, Schemes, ServerId};
 use crate::proto::{
@@ -27,13 +26,19 @@ const MAX_FAILED_PATH: usize = 1024;
 pub struct Rules {
     pub schemes: Schemes,
     pub extended_types: bool,
+    pub enforce_quotas: bool,
     pub unused_container_lifetime: Option<Duration>,
 }
 
 impl From<&Config> for Rules {
     fn from(config: &Config) -> Self {
-        let Config { extended_types, unused_container_lifetime, .. } = *config;
-        Self { schemes: config.auth.schemes, extended_types, unused_container_lifetime }
+        let Config { extended_types, enforce_quotas, unused_container_lifetime, .. } = *config;
+        Self {
+            schemes: config.auth.schemes,
+            extended_types,
+            enforce_quotas,
+            unused_container_lifetime,
+        }
     }
 }
 
@@ -69,11 +74,17 @@ pub struct Planner {
     rules: Rules,
     overlay: Overlay,
     scratch: Scratch,
+    complaints: Complaints,
 }
 
 impl Planner {
     pub fn new(rules: Rules) -> Self {
-        Self { rules, overlay: Overlay::default(), scratch: Scratch::default() }
+        Self {
+            rules,
+            overlay: Overlay::default(),
+            scratch: Scratch::default(),
+            complaints: Complaints::default(),
+        }
     }
 
     /// Appends exactly one transaction to `out`, or nothing if `intent` is malformed.
@@ -86,9 +97,9 @@ impl Planner {
         intent: &Intent<'_>,
         out: &mut Vec<u8>,
     ) -> Result<Planned, Malformed> {
-        let Self { rules, overlay, scratch } = self;
+        let Self { rules, overlay, scratch, complaints } = self;
         overlay.advance(state.zxid, stamp.zxid);
-        let steps = StepPlanner { state, overlay, rules, unix_ms: stamp.unix_ms };
+        let steps = StepPlanner { state, overlay, rules, complaints, unix_ms: stamp.unix_ms };
         let header = TxnHeader { origin, ..TxnHeader::UNASKED };
         let mut plan = Plan { steps, stamp, header, out };
         match *intent {
@@ -99,6 +110,9 @@ impl Planner {
             Intent::Open { timeout_ms, password } => plan.open(timeout_ms, password),
             Intent::Attach { session, timeout_ms, password } => {
                 plan.attach(session, timeout_ms, password);
+            }
+            Intent::Adopt { session, timeout_ms, password } => {
+                plan.adopt(session, timeout_ms, password);
             }
             Intent::Reap { path } => {
                 let result = plan.steps.reap(None, Some(path)).map(TxnBody::Change);
@@ -134,7 +148,9 @@ impl Plan<'_> {
         };
         let session = attachment.session;
         (self.header.session, self.header.xid) = (session, xid);
+        let owner = if attachment.is_local() { SessionId::NONE } else { session };
         let refusal = match self.session(attachment) {
+            _ if attachment.is_local() => None,
             Ok(session) => session.closing.then_some(ErrorCode::SessionExpired),
             Err(error) => Some(error),
         };
@@ -142,7 +158,7 @@ impl Plan<'_> {
             (Write::CloseSession, _) => return Ok(self.close(attachment)),
             (_, Some(error)) => self.finish(opcode, None, Err(error)),
             (Write::Step(step), None) => {
-                let result = self.steps.step(session, identities, step, scratch);
+                let result = self.steps.step(owner, identities, step, scratch);
                 self.finish(opcode, step.path(), result.map(TxnBody::Change));
             }
             (Write::SetAcl { path, acl, version }, None) => {
@@ -152,7 +168,7 @@ impl Plan<'_> {
             (Write::Multi(body), None) => {
                 let mut changes = Vec::with_capacity(body.len());
                 self.steps.overlay.begin_multi();
-                let result = self.multi(identities, body, scratch, &mut changes);
+                let result = self.multi(owner, identities, body, scratch, &mut changes);
                 self.steps.overlay.end_multi(matches!(result, Ok(TxnBody::Multi(_))));
                 self.finish(opcode, None, result);
             }
@@ -169,6 +185,7 @@ impl Plan<'_> {
 
     fn multi<'c>(
         &mut self,
+        owner: SessionId,
         identities: Identities<'_>,
         body: &[u8],
         scratch: &mut Scratch,
@@ -179,7 +196,7 @@ impl Plan<'_> {
         changes.put_u32(steps);
         for (index, step) in (0..).zip(multi.steps()) {
             let MultiStep::Write(step) = step else { return Err(ErrorCode::MarshallingError) };
-            let error = match self.steps.step(self.header.session, identities, step, scratch) {
+            let error = match self.steps.step(owner, identities, step, scratch) {
                 Ok(change) => {
                     change.encode(changes);
                     if changes.len() <= body.len() + MAX_MULTI_GROWTH {
@@ -203,16 +220,24 @@ impl Plan<'_> {
         while id == SessionId::NONE || self.steps.overlay.session(self.steps.state, id).is_some() {
             id.0 = id.0.wrapping_add(1);
         }
+        self.adopt(id, timeout_ms, password);
+    }
+
+    fn adopt(&mut self, id: SessionId, timeout_ms: i32, password: Password) {
+        self.header.session = id;
+        if self.steps.overlay.session(self.steps.state, id).is_some() {
+            return self.finish(OpCode::CreateSession, None, Err(ErrorCode::SessionExpired));
+        }
+        let (owner, attached) = (self.header.origin, self.stamp.zxid);
         let session = Session { id, password, timeout_ms, owner, attached, closing: false };
         self.steps.overlay.put_session(id, Some(session));
-        self.header.session = id;
         self.emit(TxnBody::OpenSession { timeout_ms, password });
     }
 
     fn attach(&mut self, id: SessionId, timeout_ms: i32, password: Password) {
         self.header.session = id;
         match self.steps.overlay.session(self.steps.state, id) {
-            Some(&session) if !session.closing && session.password.0.ct_eq(&password.0).into() => {
+            Some(&session) if session.accepts(password) => {
                 let (owner, attached) = (self.header.origin, self.stamp.zxid);
                 let moved = Session { timeout_ms, owner, attached, ..session };
                 self.steps.overlay.put_session(id, Some(moved));

@@ -3,9 +3,10 @@
 use std::io::Write as _;
 
 use super::overlay::{Outline, Overlay};
+use super::quota::{Complaints, Usage};
 use super::{Change, Identities, Rules, State};
 use crate::proto::{Acl, Create, CreateMode, ErrorCode, OpCode, Perms, SessionId, Step, path};
-use crate::tree::{Lifetime, PathKey, SharedAcl, Tree};
+use crate::tree::{Lifetime, PathKey, SharedAcl, Tree, len_of};
 
 /// ZooKeeper keeps a TTL in 40 bits.
 const MAX_TTL_MS: i64 = (1 << 40) - 1;
@@ -22,6 +23,7 @@ pub(super) struct StepPlanner<'p> {
     pub state: &'p State,
     pub overlay: &'p mut Overlay,
     pub rules: &'p Rules,
+    pub complaints: &'p mut Complaints,
     pub unix_ms: i64,
 }
 
@@ -33,6 +35,7 @@ struct Removal<'a> {
 }
 
 impl StepPlanner<'_> {
+    /// `session` would own the ephemerals. It is [`SessionId::NONE`] for a local session.
     #[inline]
     pub fn step<'a>(
         &mut self,
@@ -46,8 +49,9 @@ impl StepPlanner<'_> {
             Step::SetData { path, data, version } => {
                 let (key, mut node) = self.existing(path)?;
                 identities.require(Perms::WRITE, &node.acl)?;
+                self.require_quota(key.path, Some(node.data_len), data)?;
                 let version = next_version(node.version, version)?;
-                (node.version, node.mtime) = (version, self.unix_ms);
+                (node.version, node.mtime, node.data_len) = (version, self.unix_ms, len_of(data));
                 self.overlay.put_node(self.state, key, Some(node));
                 Ok(Change::SetData { path: key.path, data, version })
             }
@@ -98,6 +102,7 @@ impl StepPlanner<'_> {
         if matches!(parent.lifetime, Lifetime::Ephemeral(_)) {
             return Err(ErrorCode::NoChildrenForEphemerals);
         }
+        self.require_quota(path, None, create.data)?;
 
         parent.children += 1;
         parent.children_created = parent.children_created.wrapping_add(1);
@@ -106,6 +111,7 @@ impl StepPlanner<'_> {
             acl: SharedAcl::new(acl),
             lifetime,
             mtime: self.unix_ms,
+            data_len: len_of(create.data),
             version: 0,
             aversion: 0,
             children: 0,
@@ -114,6 +120,20 @@ impl StepPlanner<'_> {
         self.overlay.create_node(self.state, key, node);
         let reply_with_stat = create.opcode != OpCode::Create;
         Ok(Change::Create { path, data: create.data, acl, lifetime, reply_with_stat })
+    }
+
+    #[inline]
+    fn require_quota(
+        &mut self,
+        path: &[u8],
+        old_len: Option<i32>,
+        data: Option<&[u8]>,
+    ) -> Result<(), ErrorCode> {
+        if !self.rules.enforce_quotas {
+            return Ok(());
+        }
+        let growth = Usage::of_change(old_len, Some(len_of(data)));
+        self.state.quotas.admit(&self.state.tree, path, growth, self.complaints, self.unix_ms)
     }
 
     fn lifetime(
@@ -128,6 +148,9 @@ impl StepPlanner<'_> {
         let allowed_ttls = if mode.has_ttl() { 1..=MAX_TTL_MS } else { i64::MIN..=-1 };
         if !allowed_ttls.contains(&create.ttl_ms) {
             return Err(ErrorCode::BadArguments);
+        }
+        if mode.is_ephemeral() && session == SessionId::NONE {
+            return Err(ErrorCode::EphemeralOnLocalSession);
         }
         Ok(match create.opcode {
             OpCode::CreateContainer => Lifetime::Container,

@@ -90,17 +90,19 @@ impl State {
     ) -> Result<(), ErrorCode> {
         let readable = |path| self.permitted(caller, Perms::READ, path);
         match *read {
-            Read::GetData(read) => put_data(readable(read.path)?, out),
+            Read::GetData(read) => self.put_data(readable(read.path)?, out),
             Read::Exists(read) if read.path.contains(&0) => return Err(ErrorCode::BadArguments),
-            Read::Exists(read) => readable(read.path)?.stat().encode(out),
+            Read::Exists(read) => self.stat(readable(read.path)?).encode(out),
             Read::GetChildren(read) => put_children(readable(read.path)?, out),
             Read::GetChildren2(read) => {
                 let node = readable(read.path)?;
                 put_children(node, out);
-                node.stat().encode(out);
+                self.stat(node).encode(out);
             }
             Read::GetAcl { path } => {
-                put_acl(self.permitted(caller, Perms::READ_OR_ADMIN, path)?, caller, out);
+                let node = self.permitted(caller, Perms::READ_OR_ADMIN, path)?;
+                put_acl(node, caller, out);
+                self.stat(node).encode(out);
             }
             Read::CountDescendants { path } => out.put_u32(readable(path)?.descendants()),
             Read::GetEphemerals { prefix } => {
@@ -131,15 +133,18 @@ impl State {
             if out.len() > limit {
                 return Err(ErrorCode::BadArguments);
             }
-            let (opcode, path, put): (_, _, fn(Node<'_>, &mut Vec<u8>)) = match step {
-                MultiStep::GetData { path } => (OpCode::GetData, path, put_data),
-                MultiStep::GetChildren { path } => (OpCode::GetChildren, path, put_children),
+            let (opcode, path) = match step {
+                MultiStep::GetData { path } => (OpCode::GetData, path),
+                MultiStep::GetChildren { path } => (OpCode::GetChildren, path),
                 MultiStep::Write(_) => return Err(ErrorCode::MarshallingError),
             };
             match self.permitted(caller, Perms::READ, path) {
                 Ok(node) => {
                     MultiHeader::step(opcode).encode(out);
-                    put(node, out);
+                    match opcode {
+                        OpCode::GetData => self.put_data(node, out),
+                        _ => put_children(node, out),
+                    }
                 }
                 Err(error) => MultiHeader::put_failure(out, Some(error)),
             }
@@ -159,12 +164,20 @@ impl State {
         caller.identities.require(wanted, node.acl())?;
         Ok(node)
     }
-}
 
-#[inline]
-fn put_data(node: Node<'_>, out: &mut Vec<u8>) {
-    out.put_nullable(node.data());
-    node.stat().encode(out);
+    #[inline]
+    fn put_data(&self, node: Node<'_>, out: &mut Vec<u8>) {
+        let usage = self.quotas.shown_by(node);
+        out.put_nullable(usage.as_deref().map(str::as_bytes).or(node.data()));
+        self.stat(node).encode(out);
+    }
+
+    #[inline]
+    fn stat(&self, node: Node<'_>) -> Stat {
+        let data_length =
+            self.quotas.shown_by(node).map_or(node.data_len(), |text| text.len() as i32);
+        Stat { data_length, ..node.stat() }
+    }
 }
 
 fn put_children(node: Node<'_>, out: &mut Vec<u8>) {
@@ -179,5 +192,4 @@ fn put_acl(node: Node<'_>, caller: Caller<'_>, out: &mut Vec<u8>) {
             AclEntry { id: Some(&masked_id(&entry)), ..entry }.encode(out);
         });
     }
-    node.stat().encode(out);
 }

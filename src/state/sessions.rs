@@ -3,6 +3,7 @@
 use std::num::Wrapping;
 use std::time::Duration;
 
+use subtle::ConstantTimeEq;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Attachment;
@@ -25,6 +26,11 @@ pub struct Session {
 impl Session {
     pub fn attachment(&self) -> Attachment {
         Attachment { session: self.id, since: self.attached }
+    }
+
+    /// Whether a client that gives this password may take the session.
+    pub fn accepts(&self, password: Password) -> bool {
+        !self.closing && self.password.0.ct_eq(&password.0).into()
     }
 
     pub fn timeout(&self) -> Duration {

@@ -25,6 +25,7 @@ impl Machine {
         let rules = Rules {
             schemes: Default::default(),
             extended_types: true,
+            enforce_quotas: false,
             unused_container_lifetime: None,
         };
         Self {

@@ -315,6 +315,13 @@ impl Tree {
     }
 }
 
+/// Zero for null data.
+#[inline]
+pub fn len_of(data: Option<&[u8]>) -> i32 {
+    stored_len(data).max(0)
+}
+
+#[inline]
 fn stored_len(data: Option<&[u8]>) -> i32 {
     data.map_or(-1, |data| data.len() as i32)
 }

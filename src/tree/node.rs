@@ -209,6 +209,12 @@ impl<'t> Node<'t> {
         (self.slot.data_len >= 0).then(|| &self.blob()[self.slot.name_len as usize..])
     }
 
+    /// Zero for null data.
+    #[inline]
+    pub fn data_len(self) -> i32 {
+        self.slot.data_len.max(0)
+    }
+
     #[inline]
     pub fn acl(self) -> &'t SharedAcl {
         self.tree.acls.get(self.slot.acl)
@@ -240,6 +246,14 @@ impl<'t> Node<'t> {
         ids.iter().map(move |&id| self.tree.node(id))
     }
 
+    /// This node and all below it, parents first.
+    pub fn subtree(self) -> impl Iterator<Item = Node<'t>> {
+        let mut unvisited = vec![self];
+        std::iter::from_fn(move || {
+            unvisited.pop().inspect(|node| unvisited.extend(node.children()))
+        })
+    }
+
     #[inline]
     pub fn stat(self) -> Stat {
         let slot = self.slot;
@@ -249,7 +263,7 @@ impl<'t> Node<'t> {
             ctime: slot.ctime,
             mtime: slot.mtime,
             version: slot.version,
-            data_length: slot.data_len.max(0),
+            data_length: self.data_len(),
             pzxid: slot.czxid,
             ..Stat::default()
         };

@@ -111,7 +111,7 @@ fn problem(member: &Member, row: &Row, max_lag: u64) -> Option<String> {
         }
         (None, Some(_), _) if member.address.is_none() => "is down: no member hears it".into(),
         (None, Some(cause), _) => format!("is down: {cause}"),
-        (Some(Mode::Looking), ..) => {
+        (Some(Mode::Looking | Mode::ReadOnly), ..) => {
             "serves no clients: it has no quorum, or is catching up".into()
         }
         (_, Some(cause), _) if member.is_named => format!("cannot be reached from here: {cause}"),

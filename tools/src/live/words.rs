@@ -91,7 +91,7 @@ fn summary(text: &str) -> Option<Summary> {
     let value = |prefix| text.lines().find_map(|line| line.strip_prefix(prefix));
     let number = |prefix| value(prefix)?.parse().ok();
     let mode = match value("Mode: ") {
-        Some("read-only") => Mode::Looking,
+        Some("read-only") => Mode::ReadOnly,
         Some(mode) => serde_json::from_value(mode.into()).ok()?,
         None => text.contains("not currently serving").then_some(Mode::Looking)?,
     };

@@ -1,6 +1,7 @@
 //! Quotas, which clients keep as two nodes in a shadow of the tree under `/zookeeper/quota`.
 
 use anyhow::{Result, bail, ensure};
+use zabra::state::QuotaText;
 use zabra_recipes::zookeeper_client::{Acls, CreateMode, CreateOptions, Error as ClientError};
 
 use super::node::{self, Target};
@@ -10,12 +11,11 @@ use super::{Shell, paths};
 use crate::failure::{At, Status};
 
 const SHADOW_ROOT: &str = "/zookeeper/quota";
-const LIMITS: &str = "zookeeper_limits";
-const USAGE: &str = "zookeeper_stats";
+const LIMITS: &str = QuotaText::LIMITS_NODE;
+const USAGE: &str = QuotaText::USAGE_NODE;
 const OPEN: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
-const KEYS: [&str; 4] = ["count", "bytes", "countHardLimit", "byteHardLimit"];
 
-/// A value for each of [`KEYS`].
+/// The fields of a [`QuotaText`], in order.
 type Values = [Option<u64>; 4];
 
 #[derive(clap::Args)]
@@ -164,22 +164,10 @@ async fn read(shell: &Shell<'_>, path: &str) -> Result<Option<(Values, i32)>> {
         Err(ClientError::NoNode) => return Ok(None),
         result => result.at(path)?,
     };
-    let text = String::from_utf8_lossy(&data);
-    let value = |key| {
-        let mut fields = text.split([',', ';']).map(|field| field.split('='));
-        // An unset value is -1, which does not parse.
-        fields.find_map(|mut parts| (parts.next()? == key).then(|| parts.next()?.parse().ok())?)
-    };
-    Ok(Some((KEYS.map(value), stat.version)))
+    let QuotaText { nodes, bytes, hard_nodes, hard_bytes } = QuotaText::parse(&data);
+    Ok(Some(([nodes, bytes, hard_nodes, hard_bytes], stat.version)))
 }
 
 fn format([nodes, bytes, hard_nodes, hard_bytes]: Values) -> String {
-    let number = |value: Option<u64>| value.map_or(-1, u64::cast_signed);
-    let mut text = format!("count={},bytes={}", number(nodes), number(bytes));
-    if hard_nodes.or(hard_bytes).is_some() {
-        // The lone `=` makes old readers stop there.
-        let (nodes, bytes) = (number(hard_nodes), number(hard_bytes));
-        text += &format!("=;byteHardLimit={bytes};countHardLimit={nodes}");
-    }
-    text
+    QuotaText { nodes, bytes, hard_nodes, hard_bytes }.to_string()
 }
