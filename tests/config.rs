@@ -410,7 +410,7 @@ fn a_test_harness_launch_starts_with_warnings() {
     let notices = setup.load().unwrap().notices;
     assert!(notices.iter().all(|notice| !notice.text.contains("unknown")), "{notices:#?}");
     assert_eq!(notices.iter().filter(|notice| notice.level == Level::Info).count(), 1);
-    setup.notes(Level::Warning, "reconfig requests will be refused");
+    assert!(setup.config().reconfig.is_enabled);
     assert!(setup.config().read_only_mode);
 }
 

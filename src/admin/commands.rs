@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::monitor::measurements;
 use super::words::{abbreviation, count_watched, data_watches};
 use super::{Mode, Reporter, Resources, Server, Status, VERSION};
-use crate::config::{Endpoint, Member};
+use crate::config::{Endpoint, Member, Membership};
 use crate::frontend::ConnectionReport;
 use Access::{Listed, Open, Operator};
 
@@ -88,7 +88,7 @@ impl Reporter {
     /// Answers any command but those that take time: `activity`, `snapshot` and `transfer_leader`.
     pub fn command(&self, server: &impl Server, name: &str, trace_mask: Option<&str>) -> Fields {
         let status = server.status().ok_or(NOT_SERVING)?;
-        let membership = &self.config.membership;
+        let membership = &*status.membership;
         Ok(match name {
             "environment" | "system_properties" => object(self.environment()),
             "figures" => json!(self.figures(&status)),
@@ -107,7 +107,7 @@ impl Reporter {
     }
 
     fn while_serving(&self, server: &impl Server, name: &str, status: &Status) -> Fields {
-        let membership = &self.config.membership;
+        let membership = &*status.membership;
         let connections = |full| {
             let listed = server.connections();
             [false, true].map(|is_secure| {
@@ -116,7 +116,7 @@ impl Reporter {
             })
         };
         Ok(match name {
-            "configuration" => self.settings(server.resources()),
+            "configuration" => self.settings(server.resources(), membership),
             "connection_stat_reset" => {
                 server.reset_connection_traffic();
                 json!({})
@@ -133,7 +133,8 @@ impl Reporter {
             "hash" => digests(status),
             "initial_configuration" => {
                 let mut text = String::new();
-                self.write_configuration(server, &mut text).expect("a String takes any write");
+                self.write_configuration(server, &self.config.membership, &mut text)
+                    .expect("a String takes any write");
                 json!({ "initial_configuration": text })
             }
             "is_read_only" => json!({ "read_only": status.is_read_only() }),
@@ -195,9 +196,9 @@ impl Reporter {
     }
 
     /// The keys of `conf`, in snake case.
-    fn settings(&self, resources: Resources) -> Value {
+    fn settings(&self, resources: Resources, membership: &Membership) -> Value {
         let snake = |c: char| c.is_uppercase().then_some('_').into_iter().chain(c.to_lowercase());
-        let keys = self.configuration(resources).into_iter();
+        let keys = self.configuration(resources, membership).into_iter();
         object(keys.map(|(key, value)| (key.chars().flat_map(snake).collect::<String>(), value)))
     }
 
@@ -206,15 +207,16 @@ impl Reporter {
         if config.standalone {
             return json!({ "voting": false, "zabstate": "" });
         }
-        let own = &config.membership.members[&config.id];
+        let own = status.membership.members.get(&config.id);
+        let own = own.unwrap_or(&config.membership.members[&config.id]);
         let [quorum, election] = peer_addresses(own);
         json!({
             "myid": config.id.0,
             "is_leader": status.mode == Mode::Leader,
             "quorum_address": quorum,
             "election_address": election,
-            "client_address": config.client_address.as_ref().map(Endpoint::to_string),
-            "voting": config.membership.is_voter(config.id),
+            "client_address": config.client_address_in(&status.membership).as_ref().map(Endpoint::to_string),
+            "voting": status.membership.is_voter(config.id),
             "last_zxid": status.zxid.to_string(),
             "zab_epoch": status.zxid.epoch(),
             "zab_counter": status.zxid.counter(),

@@ -100,7 +100,7 @@ impl Reporter {
             write_latency: clients.latencies.writes.clone(),
             commit_latency: status.replica.commit_latency.clone(),
             flush_latency: status.flush_latency.clone(),
-            members: self.config.membership.members.iter().map(member).collect(),
+            members: status.membership.members.iter().map(member).collect(),
             http_address: self.host.http_address,
             command_url: self.config.http.command_url.clone(),
         }

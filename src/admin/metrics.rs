@@ -12,8 +12,8 @@ pub const METRICS_TYPE: &str = prometheus::TEXT_FORMAT;
 impl Reporter {
     pub fn metrics(&self, status: &Status, resources: Resources) -> String {
         let mut page = Page::default();
-        page.add_zookeepers(status, measurements(status, resources, &self.config.membership));
-        page.add_state(status, self.config.membership.members.len());
+        page.add_zookeepers(status, measurements(status, resources, &status.membership));
+        page.add_state(status, status.membership.members.len());
         page.add_latencies(status);
         page.add_resources(resources);
         page.0.retain(|family| !family.get_metric().is_empty());

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicI64;
 use serde_json::{Value, json};
 
 use super::{Host, Resources, VERSION};
-use crate::config::Config;
+use crate::config::{Config, Membership};
 use crate::replica::storage::{LOG_DIRECTORY, STATE_DIRECTORY};
 
 /// ZooKeeper's default. The mask can be set and read back, and has no effect.
@@ -46,11 +46,18 @@ impl Reporter {
     }
 
     /// The keys of `conf`, in its order.
-    pub(super) fn configuration(&self, sizes: Resources) -> Vec<(&'static str, Value)> {
+    pub(super) fn configuration(
+        &self,
+        sizes: Resources,
+        membership: &Membership,
+    ) -> Vec<(&'static str, Value)> {
         let config = &self.config;
         let or_minus_one = |value: Option<u32>| json!(value.map_or(-1, i64::from));
+        let moved = config.client_address_in(membership);
+        let moved = moved.filter(|at| Some(at) != config.client_address.as_ref());
+        let client_port = moved.map(|at| at.port).or(self.host.client_port);
         let mut all = vec![
-            ("clientPort", or_minus_one(self.host.client_port.map(u32::from))),
+            ("clientPort", or_minus_one(client_port.map(u32::from))),
             ("secureClientPort", or_minus_one(self.host.secure_client_port.map(u32::from))),
             ("dataDir", json!(config.data_dir.join(STATE_DIRECTORY).to_string_lossy())),
             ("dataDirSize", json!(sizes.state_bytes)),
@@ -64,14 +71,14 @@ impl Reporter {
             ("serverId", json!(if config.standalone { 0 } else { config.id.0 })),
         ];
         if !config.standalone {
-            let own = config.membership.members[&config.id].addresses.first();
+            let own = membership.members.get(&config.id).and_then(|own| own.addresses.first());
             all.extend([
                 ("initLimit", json!(config.init_limit)),
                 ("syncLimit", json!(config.sync_limit)),
                 ("electionAlg", json!(3)),
                 ("electionPort", or_minus_one(own.map(|(_, port)| (*port).into()))),
                 ("quorumPort", or_minus_one(own.map(|(address, _)| address.port.into()))),
-                ("peerType", json!(u8::from(!config.membership.is_voter(config.id)))),
+                ("peerType", json!(u8::from(membership.is_observer(config.id)))),
             ]);
         }
         all

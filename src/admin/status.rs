@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, ServerId};
+use crate::config::{Config, Membership, ServerId};
 use crate::frontend::{ConnectionReport, Summary, WatchReport};
 use crate::histogram::Histogram;
 use crate::proto::{SessionId, Zxid};
@@ -57,6 +58,7 @@ impl fmt::Display for Mode {
 pub struct Status {
     pub mode: Mode,
     pub leader: Option<ServerId>,
+    pub membership: Arc<Membership>,
     /// The servers that this one hears from.
     pub peers: Vec<(ServerId, Mode)>,
     pub uptime: Duration,
@@ -90,8 +92,8 @@ impl Status {
             Stance::Looking(_) => Mode::Looking,
             Stance::Leading if config.standalone => Mode::Standalone,
             Stance::Leading => Mode::Leader,
-            Stance::Following(_) if config.membership.is_voter(id) => Mode::Follower,
-            Stance::Following(_) => Mode::Observer,
+            Stance::Following(_) if zab.membership().is_observer(id) => Mode::Observer,
+            Stance::Following(_) => Mode::Follower,
         };
         let mode = match leader {
             None if replica.is_read_only() => Mode::ReadOnly,
@@ -103,6 +105,7 @@ impl Status {
         Self {
             mode,
             leader,
+            membership: zab.membership().clone(),
             peers: zab.peers().map(|(id, peer)| (id, mode_of(id, peer.stance))).collect(),
             replica: replica.measurements().clone(),
             snapshots: replica.snapshots(),

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::monitor::measurements;
 use super::{FIGURES_WORD, Mode, Reporter, Server, Status, VERSION};
+use crate::config::Membership;
 use crate::frontend::{ConnectionReport, Kinds, WatchReport};
 use crate::proto::{OpCode, Reader};
 
@@ -61,8 +62,8 @@ impl Reporter {
             "srvr" => write_summary(&status, None, out),
             "stat" => write_summary(&status, Some(&server.connections()), out),
             "cons" => write_connections(&server.connections(), true, out),
-            "conf" => self.write_configuration(server, out),
-            "mntr" => measurements(&status, server.resources(), &self.config.membership)
+            "conf" => self.write_configuration(server, &status.membership, out),
+            "mntr" => measurements(&status, server.resources(), &status.membership)
                 .iter()
                 .try_for_each(|(key, value)| writeln!(out, "zk_{key}\t{}", plain(value))),
             "dirs" => {
@@ -97,15 +98,16 @@ impl Reporter {
     pub(super) fn write_configuration(
         &self,
         server: &impl Server,
+        membership: &Membership,
         out: &mut String,
     ) -> fmt::Result {
-        for (key, value) in self.configuration(server.resources()) {
+        for (key, value) in self.configuration(server.resources(), membership) {
             writeln!(out, "{key}={}", plain(&value))?;
         }
         if self.config.standalone {
             return Ok(());
         }
-        write!(out, "membership: \n{}", self.config.membership.config_text())
+        write!(out, "membership: \n{}", membership.config_text())
     }
 }
 

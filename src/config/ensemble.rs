@@ -5,11 +5,11 @@ use std::path::Path;
 
 use super::entries::{Entries, Entry, read_text};
 use super::server_line;
-use super::{Config, ConfigError, Endpoint, Group, Membership, ReadFile, Role, ServerId};
+use super::{Config, ConfigError, Endpoint, Group, Membership, ReadFile, Reconfig, Role, ServerId};
 
-const MAX_MEMBERS: usize = 255;
+const MAX_MEMBERS: usize = Membership::MAX_MEMBERS;
 const MAX_ID: u32 = ServerId::NONE.0 - 1;
-const ALL_INTERFACES: &str = "0.0.0.0";
+pub(super) const ALL_INTERFACES: &str = "0.0.0.0";
 const MEMBERSHIP_PREFIXES: [&str; 3] = ["server.", "group.", "weight."];
 
 /// The line that declares each server, for errors to point at.
@@ -26,13 +26,22 @@ pub(super) fn place(
 
     let mut membership = Membership::unaddressed([]);
     membership.version = merge_dynamic_file(entries, read)?;
-    let lines = add_servers(&mut membership, entries, default_host)?;
+    let several_addresses = entries.switch("multiAddress.enabled")?.unwrap_or(false);
+    let lines = add_servers(&mut membership, entries, default_host, several_addresses)?;
     add_groups(&mut membership, entries, &lines)?;
     if let Some(entry) = entries.take("electionAlg") {
         entry.one_of(&[("3", ())])?;
     }
 
-    config.standalone = is_standalone(&membership, entries, &lines)?;
+    let standalone_enabled = entries.take("standaloneEnabled");
+    let is_enabled = entries.switch("reconfigEnabled")?.unwrap_or(false);
+    config.reconfig = Reconfig {
+        is_enabled,
+        allows_one_voter: standalone_enabled.as_ref().is_some_and(|it| it.switch() == Ok(false)),
+        allows_several_addresses: several_addresses,
+        file: entries.file.clone().filter(|_| is_enabled),
+    };
+    config.standalone = is_standalone(&membership, standalone_enabled, &lines)?;
     let own_id = if config.standalone {
         membership.voters().next()
     } else {
@@ -54,17 +63,45 @@ pub(super) fn place(
     Ok(())
 }
 
+impl Membership {
+    /// Reads server, group and weight lines, and perhaps a version.
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        let mut entries = Entries::default();
+        entries.by_key = entries.parse_file("the membership".as_ref(), text)?;
+        let mut membership = Self::unaddressed([]);
+        if let Some(entry) = entries.take("version") {
+            let version = u64::from_str_radix(&entry.value, 16);
+            membership.version = version.map_err(|_| entry.expected("a hexadecimal number"))?;
+        }
+        let lines = add_servers(&mut membership, &mut entries, ALL_INTERFACES, true)?;
+        add_groups(&mut membership, &mut entries, &lines)?;
+        match entries.by_key.values().next() {
+            Some(stray) => Err(stray.error("only server, group and weight lines belong here")),
+            None => Ok(membership),
+        }
+    }
+
+    /// The reverse of [`config_text`](Self::config_text), for a text that names a voter.
+    pub fn from_config_text(text: &[u8]) -> Option<Self> {
+        Self::parse(str::from_utf8(text).ok()?).ok().filter(|it| it.is_quorum(|_| true))
+    }
+}
+
+pub(super) fn is_membership_key(key: &str) -> bool {
+    MEMBERSHIP_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+}
+
 /// Adds the lines of `dynamicConfigFile` to `entries`, and returns the version in its name.
 fn merge_dynamic_file(entries: &mut Entries, read: ReadFile) -> Result<u64, ConfigError> {
     let Some(pointer) = entries.take("dynamicConfigFile") else { return Ok(0) };
-    let is_membership = |key: &str| MEMBERSHIP_PREFIXES.iter().any(|p| key.starts_with(p));
-    if let Some(stray) = entries.by_key.values().find(|e| is_membership(&e.key) && !e.is_override())
+    if let Some(stray) =
+        entries.by_key.values().find(|e| is_membership_key(&e.key) && !e.is_override())
     {
         return Err(stray.error("not allowed beside dynamicConfigFile; move it into that file"));
     }
     let path = Path::new(&pointer.value);
     for (key, entry) in entries.parse_file(path, &pointer.read_file(path, read)?)? {
-        if !is_membership(&key) {
+        if !is_membership_key(&key) {
             return Err(entry.error("only server, group and weight lines belong here; remove it"));
         }
         entries.by_key.entry(key).or_insert(entry);
@@ -77,8 +114,8 @@ fn add_servers(
     membership: &mut Membership,
     entries: &mut Entries,
     default_host: &str,
+    several_addresses: bool,
 ) -> Result<Lines, ConfigError> {
-    let multi_address = entries.switch("multiAddress.enabled")?.unwrap_or(false);
     let mut lines = Lines::new();
     let mut owners = BTreeMap::new();
     for (number, entry) in numbered(entries, "server.")? {
@@ -87,7 +124,7 @@ fn add_servers(
             return Err(entry.error(format_args!("too many servers; list at most {MAX_MEMBERS}")));
         }
         let member = server_line::member(&entry, default_host)?;
-        if member.addresses.len() > 1 && !multi_address {
+        if member.addresses.len() > 1 && !several_addresses {
             return Err(entry.error("has several addresses; set multiAddress.enabled=true"));
         }
         for (address, _) in &member.addresses {
@@ -158,12 +195,12 @@ fn parse_id(text: &str) -> Option<ServerId> {
 
 fn is_standalone(
     membership: &Membership,
-    entries: &mut Entries,
+    standalone_enabled: Option<Entry>,
     lines: &Lines,
 ) -> Result<bool, ConfigError> {
     let voters = membership.voters().count();
     let mut standalone = voters <= 1;
-    if let Some(entry) = entries.take("standaloneEnabled")
+    if let Some(entry) = standalone_enabled
         && !entry.switch()?
     {
         if voters == 0 {

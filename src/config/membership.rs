@@ -111,11 +111,17 @@ pub struct Membership {
 }
 
 impl Membership {
+    pub const MAX_MEMBERS: usize = 255;
+
     /// Participants that have no addresses: a standalone server, or a simulated ensemble.
     pub fn unaddressed(ids: impl IntoIterator<Item = ServerId>) -> Self {
         let member = Member { addresses: Vec::new(), role: Role::Participant, client: None };
         let members = ids.into_iter().map(|id| (id, member.clone())).collect();
         Self { members, groups: BTreeMap::new(), version: 0 }
+    }
+
+    pub fn is_unaddressed(&self) -> bool {
+        self.members.values().all(|member| member.addresses.is_empty())
     }
 
     pub fn voters(&self) -> impl Iterator<Item = ServerId> + '_ {
@@ -124,6 +130,10 @@ impl Membership {
 
     pub fn observers(&self) -> impl Iterator<Item = ServerId> + '_ {
         self.members.iter().filter(|(_, m)| m.role == Role::Observer).map(|(id, _)| *id)
+    }
+
+    pub fn is_observer(&self, id: ServerId) -> bool {
+        self.members.get(&id).is_some_and(|member| member.role == Role::Observer)
     }
 
     pub fn is_voter(&self, id: ServerId) -> bool {
@@ -144,7 +154,7 @@ impl Membership {
 
     /// The data of `/zookeeper/config`. Empty for a standalone server, which has no addresses.
     pub fn config_text(&self) -> String {
-        if self.members.values().all(|member| member.addresses.is_empty()) {
+        if self.is_unaddressed() {
             return String::new();
         }
         let servers = self.members.iter().map(|(id, member)| format!("server.{id}={member}\n"));

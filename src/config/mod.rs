@@ -4,6 +4,7 @@
 //! can do it, and [`load`] does both. Files arrive through the caller's `read` function.
 
 mod auth;
+mod dynamic;
 mod ensemble;
 mod entries;
 mod http;
@@ -22,6 +23,7 @@ use std::io;
 use std::path::Path;
 
 pub use auth::{AuditTarget, Auth, DigestAlgorithm, Kerberos, Mechanism, Schemes};
+pub use dynamic::{Reconfig, point_to_dynamic_file};
 use entries::Entries;
 pub use http::Http;
 pub use membership::{Endpoint, Group, Member, Membership, Role, ServerId};

@@ -3,8 +3,16 @@
 
 use std::net::Ipv6Addr;
 
+use super::ensemble::ALL_INTERFACES;
 use super::entries::Entry;
 use super::{ConfigError, Endpoint, Member, Role};
+
+impl Member {
+    /// Reads the value of a `server.N` line.
+    pub fn parse(text: &str) -> Option<Self> {
+        parse_member(text, ALL_INTERFACES)
+    }
+}
 
 /// `default_host` completes a client port that comes without a host.
 pub(super) fn member(entry: &Entry, default_host: &str) -> Result<Member, ConfigError> {

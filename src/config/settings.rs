@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Auth, Endpoint, Http, Membership, ServerId, Tls};
+use super::{Auth, Endpoint, Http, Membership, Reconfig, ServerId, Tls};
 
 /// One server's settings. The default is what `zabra` runs with when given no file.
 #[derive(Clone, PartialEq, Eq)]
@@ -12,7 +12,9 @@ pub struct Config {
     /// From `myid`; 1 on a standalone server.
     pub id: ServerId,
     pub standalone: bool,
+    /// As the file gives it. With `reconfig`, the replicated membership outranks it.
     pub membership: Membership,
+    pub reconfig: Reconfig,
     pub data_dir: PathBuf,
     pub data_log_dir: PathBuf,
     pub client_address: Option<Endpoint>,
@@ -104,6 +106,7 @@ impl Default for Config {
             id: ServerId(1),
             standalone: true,
             membership: Membership::unaddressed([ServerId(1)]),
+            reconfig: Reconfig::default(),
             data_dir: "zabra-data".into(),
             data_log_dir: "zabra-data".into(),
             client_address: Some(Endpoint { host: "127.0.0.1".into(), port: 2181 }),
@@ -161,7 +164,7 @@ impl fmt::Debug for Config {
         }
         show! {
             auth
-            id standalone membership data_dir data_log_dir client_address listen_backlog
+            id standalone membership reconfig data_dir data_log_dir client_address listen_backlog
             quorum_listen_on_all_ips quorum_secret_file quorum_timeout tick init_limit sync_limit
             min_session_timeout max_session_timeout handshake_timeout max_connections_per_address
             max_connections max_request_bytes allowed_words skip_acl extended_types reap_interval

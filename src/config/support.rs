@@ -34,7 +34,6 @@ const OFF: When = Not(&["0", "-1"]);
 const RULES: &[(When, Verdict, &str)] = &[
     (Set, Refuse("this authentication provider"), "authProvider.*"),
 
-    (Is(true), Warn("reconfig requests will be refused"), "reconfigEnabled"),
     (Is(true), Warn("TTL nodes of ZooKeeper 3.5.3 will not be recognised"), "emulate353TTLNodes"),
     (Is(true), Warn("restoring over HTTP will be refused; use `zabractl restore`"), "admin.restore.enabled"),
     (Is(true), Warn("X-Forwarded-For will be ignored"), "IPAuthenticationProvider.usexforwardedfor"),

@@ -74,6 +74,8 @@ wire_enum! {
         MarshallingError = -5,
         Unimplemented = -6,
         BadArguments = -8,
+        NewConfigNoQuorum = -13,
+        ReconfigInProgress = -14,
         NoNode = -101,
         NoAuth = -102,
         BadVersion = -103,

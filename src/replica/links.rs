@@ -8,6 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha20Rng;
 use slotmap::SlotMap;
 
+use super::calls::{Calls, Dial};
 use crate::clock::Uptime;
 use crate::config::ServerId;
 use crate::message::{SocketId, SocketOp};
@@ -38,14 +39,16 @@ pub(super) struct Links {
     random: ChaCha20Rng,
     complained: Option<Uptime>,
     pub ops: Vec<SocketOp>,
-    /// Peers that this server should dial, since it has no socket to them.
-    pub to_dial: Vec<ServerId>,
+    calls: Calls,
+    /// The sockets or the known servers have changed since the calls were reviewed.
+    has_news: bool,
 }
 
 impl Links {
     pub fn new(identity: Identity, seed: [u8; 32]) -> Self {
         Self {
-            to_dial: identity.membership.members.range(..identity.id).map(|(&id, _)| id).collect(),
+            calls: Calls::default(),
+            has_news: true,
             identity,
             sockets: SlotMap::with_key(),
             by_peer: BTreeMap::new(),
@@ -71,13 +74,38 @@ impl Links {
         }
         let link = Link::new(&self.identity, dialled, self.random.random());
         let spare = Vec::new();
-        self.sockets.insert(Socket { link, address, dialled, heard: now, sending: None, spare })
+        let is_needless = dialled.is_some_and(|peer| self.has_socket(peer));
+        dialled.inspect(|&peer| self.calls.on_answered(peer));
+        let id = self.sockets.insert(Socket {
+            link,
+            address,
+            dialled,
+            heard: now,
+            sending: None,
+            spare,
+        });
+        if is_needless {
+            self.close(zab, id);
+        }
+        id
+    }
+
+    fn has_socket(&self, peer: ServerId) -> bool {
+        self.sockets.values().any(|socket| socket.link.peer().or(socket.dialled) == Some(peer))
+    }
+
+    pub fn review_calls(&mut self, zab: &Zab, orders: &mut Vec<Dial>) {
+        if std::mem::take(&mut self.has_news) {
+            let mut calls = std::mem::take(&mut self.calls);
+            calls.review(zab, |peer| self.has_socket(peer), orders);
+            self.calls = calls;
+        }
     }
 
     pub fn close(&mut self, zab: &mut Zab, id: SocketId) {
         let Some(socket) = self.sockets.remove(id) else { return };
         self.ops.push(SocketOp::Close(id));
-        self.to_dial.extend(socket.dialled);
+        self.has_news = true;
         if let Some(peer) = socket.link.peer()
             && self.by_peer.get(&peer) == Some(&id)
         {
@@ -97,13 +125,23 @@ impl Links {
         loop {
             match self.sockets[id].link.next_event(&self.identity) {
                 Ok(None) => return,
-                Ok(Some(LinkEvent::Message(peer, message))) => zab.on_message(peer, message),
+                Ok(Some(LinkEvent::Message(peer, message))) => {
+                    self.has_news |= matches!(message, Message::View(_));
+                    zab.on_message(peer, message);
+                }
                 Ok(Some(LinkEvent::Established(peer))) => {
                     if let Some(&former) = self.by_peer.get(&peer) {
+                        // When both have dialled, both keep the call of the higher id.
+                        let is_higher = self.identity.id > peer;
+                        let is_preferred = |id| self.sockets[id].dialled.is_some() == is_higher;
+                        if is_preferred(former) && !is_preferred(id) {
+                            return self.close(zab, id);
+                        }
                         self.close(zab, former);
                     }
                     tracing::info!("the link to server {peer} is up");
                     self.by_peer.insert(peer, id);
+                    self.has_news = true;
                     zab.on_link_up(peer);
                 }
                 Err(error) => return self.refuse(zab, now, id, &error),
@@ -157,7 +195,9 @@ impl Links {
     }
 
     /// Closes links that carry nothing in one direction or the other.
-    pub fn close_dead(&mut self, zab: &mut Zab, now: Uptime) {
+    pub fn tick(&mut self, zab: &mut Zab, now: Uptime) {
+        self.calls.on_tick();
+        self.has_news |= self.identity.is_dynamic;
         let timeout = zab.settings().timeout;
         let is_dead = |socket: &Socket| {
             now > socket.heard + 3 * timeout

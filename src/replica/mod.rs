@@ -3,6 +3,7 @@
 //! The caller feeds in what happened, calls [`Replica::turn`], and carries out the [`Work`].
 
 mod applier;
+mod calls;
 mod links;
 mod local_sessions;
 mod meter;
@@ -16,13 +17,14 @@ pub mod storage;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+pub use calls::Dial;
 pub use meter::Measurements;
 pub use proposer::BatchSizes;
 pub use settings::Settings;
 pub use snapshotter::{SnapshotPolicy, SnapshotRecord};
 
 use crate::clock::{Now, Uptime};
-use crate::config::ServerId;
+use crate::config::{Membership, ServerId};
 use crate::message::{Exchange, SocketId, SocketOp};
 use crate::proto::{Malformed, Reader, Zxid};
 use crate::state::{Diverged, Stamp, State, Txn, TxnBody};
@@ -73,8 +75,9 @@ pub enum Stop {
 #[derive(Default)]
 pub struct Work {
     pub sockets: Vec<SocketOp>,
-    /// Connect to each of these, trying until it succeeds, and then call [`Replica::on_connected`].
-    pub dial: Vec<ServerId>,
+    pub dial: Vec<Dial>,
+    /// A new membership, for the config files and the ports.
+    pub membership: Option<Arc<Membership>>,
     pub log: Vec<LogJob>,
     pub files: Vec<FileJob>,
 }
@@ -109,6 +112,7 @@ pub struct Replica {
     /// An attempt whose snapshot could not be stored, and when to give it up. The next attempt
     /// begins at once, so without the wait a full disk would have the leader send without pause.
     failed_store: Option<(u64, Uptime)>,
+    reported_membership: Option<Arc<Membership>>,
     pub work: Work,
 }
 
@@ -117,14 +121,17 @@ impl Replica {
         let Start { settings, recovered, replayed_bytes, secret, seed } = start;
         let (id, membership) = (settings.zab.id, settings.zab.membership.clone());
         let mut zab = Zab::new(settings.zab.clone(), recovered, now);
-        adopt(&mut zab, &exchange.read());
+        zab.start_from(&exchange.read());
         Self {
             now,
             next_tick: now.uptime,
             has_more: true,
             has_mail: false,
             zab,
-            links: Links::new(Identity { id, membership, secret }, seed),
+            links: Links::new(
+                Identity { id, membership, is_dynamic: settings.zab.is_dynamic, secret },
+                seed,
+            ),
             outbox: Outbox::default(),
             mail: Mail::new(exchange.ports.len()),
             service: Service::default(),
@@ -133,6 +140,7 @@ impl Replica {
             meter: Meter::default(),
             received: None,
             failed_store: None,
+            reported_membership: None,
             work: Work::default(),
             settings,
             exchange,
@@ -224,7 +232,8 @@ impl Replica {
         self.take_effects()?;
         self.links.flush(self.now.uptime);
         self.work.sockets.append(&mut self.links.ops);
-        self.work.dial.append(&mut self.links.to_dial);
+        self.links.review_calls(&self.zab, &mut self.work.dial);
+        self.report_membership();
         self.has_mail = self.can_apply() || !self.mail.is_empty();
         Ok(())
     }
@@ -351,7 +360,7 @@ impl Replica {
         if self.zab.install(attempt, checkpoint(&received)) {
             tracing::info!("installed the leader's snapshot at {}", received.zxid());
             std::mem::swap(state, &mut received);
-            adopt(&mut self.zab, state);
+            self.zab.start_from(state);
             self.snapshotter.abandon(&mut self.work.files);
             self.reset();
         } else {
@@ -376,7 +385,7 @@ impl Replica {
 
     fn tick(&mut self, state: &State) {
         let now = self.now.uptime;
-        self.links.close_dead(&mut self.zab, now);
+        self.links.tick(&mut self.zab, now);
         self.mail.forgive_overdrafts();
         if let Some((attempt, _)) = self.failed_store.take_if(|(_, due)| now >= *due) {
             self.zab.on_snapshot_failed(attempt);
@@ -409,6 +418,22 @@ impl Replica {
         Ok(())
     }
 
+    fn report_membership(&mut self) {
+        if let Some(settled) = self.zab.settled_membership()
+            && self.reported_membership.as_ref().is_none_or(|it| !Arc::ptr_eq(it, settled))
+        {
+            let (voters, observers): (Vec<_>, Vec<_>) = settled
+                .members
+                .keys()
+                .map(|id| id.0)
+                .partition(|&id| settled.is_voter(ServerId(id)));
+            let version = settled.version;
+            tracing::info!("membership {version:x} has voters {voters:?}, observers {observers:?}");
+            self.reported_membership = Some(settled.clone());
+            self.work.membership = Some(settled.clone());
+        }
+    }
+
     fn take_effects(&mut self) -> Result<(), Fault> {
         while let Some(effect) = self.zab.next_effect() {
             match effect {
@@ -427,13 +452,6 @@ impl Replica {
             }
         }
         Ok(())
-    }
-}
-
-/// Tells ZAB what it needs to know of the state that its history starts from.
-fn adopt(zab: &mut Zab, state: &State) {
-    if state.is_imported() {
-        zab.mark_imported();
     }
 }
 

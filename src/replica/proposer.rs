@@ -1,13 +1,13 @@
 //! The leader's part: planning every server's requests into batches, and its own chores.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::{Buf, Bytes};
 
 use super::Settings;
 use crate::clock::{Now, Uptime};
 use crate::config::ServerId;
-use crate::proto::{Malformed, Reader, Zxid};
+use crate::proto::{Malformed, OpCode, Reader, RequestHeader, Zxid};
 use crate::state::{Intent, Planned, Planner, Stamp, State};
 use crate::tree::Lookahead;
 use crate::zab::{BatchBuilder, Zab};
@@ -28,6 +28,9 @@ pub(super) struct Proposer {
     planner: Planner,
     /// Servers whose next request is a close in parts, and the part that it waits for.
     stalled: BTreeMap<ServerId, Zxid>,
+    takes_reconfig: bool,
+    /// Servers whose next request is a reconfig, which needs a batch of its own.
+    reconfiguring: BTreeSet<ServerId>,
     /// Expiries and reaps. They are this leader's judgement, and must not reach another.
     chores: VecDeque<Bytes>,
     last_chore: Zxid,
@@ -42,6 +45,8 @@ impl Proposer {
             sizes: None,
             planner: Planner::new(settings.rules.clone()),
             stalled: BTreeMap::new(),
+            takes_reconfig: settings.rules.reconfig.is_enabled,
+            reconfiguring: BTreeSet::new(),
             chores: VecDeque::new(),
             last_chore: Zxid::ZERO,
             next_reap: now.uptime + settings.reap_interval,
@@ -63,11 +68,16 @@ impl Proposer {
         self.stalled.retain(|_, part| *part > state.zxid());
         let mut chores = std::mem::take(&mut self.chores);
         let had_chores = !chores.is_empty();
+        let alone = self.reconfiguring.pop_first();
+        self.planner.outlook = alone.map(|_| zab.outlook());
+        let share_bytes = if alone.is_some() { 1 } else { share_bytes };
         let mut has_more = false;
         for (origin, requests) in zab.requests().chain([(ServerId::NONE, &mut chores)]) {
             let limit = batch.len_bytes() + share_bytes;
             while let Some(intents) = requests.front_mut()
                 && !self.stalled.contains_key(&origin)
+                && !self.reconfiguring.contains(&origin)
+                && alone.is_none_or(|alone| alone == origin)
                 && batch.next_zxid().is_some()
             {
                 if batch.len_bytes() >= limit {
@@ -90,7 +100,7 @@ impl Proposer {
             self.sizes = Some(BatchSizes { last, min, max });
             zab.propose(batch);
         }
-        Ok(has_more)
+        Ok(has_more || alone.is_some() || !self.reconfiguring.is_empty())
     }
 
     /// Plans intents until the batch is `limit` long, and returns the length of those finished.
@@ -115,6 +125,10 @@ impl Proposer {
         {
             lookahead.step(state.tree());
             let (intent, stamp) = (reader.read()?, Stamp { zxid, unix_ms: now.unix_ms });
+            if self.takes_reconfig && self.planner.outlook.is_none() && is_reconfig(&intent) {
+                self.reconfiguring.insert(origin);
+                break;
+            }
             if batch.push(|out| self.planner.plan(state, stamp, origin, &intent, out))?
                 == Planned::Part
             {
@@ -154,4 +168,9 @@ impl Proposer {
             self.chores.push_back(intents.into());
         }
     }
+}
+
+fn is_reconfig(intent: &Intent<'_>) -> bool {
+    let Intent::Request { request, .. } = intent else { return false };
+    Reader::new(request).read::<RequestHeader>().is_ok_and(|it| it.opcode == Some(OpCode::Reconfig))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::SnapshotPolicy;
 use crate::config::Config;
-use crate::state::{Rules, Txn, TxnBody, TxnHeader};
+use crate::state::Rules;
 use crate::zab;
 
 #[derive(Debug, Clone)]
@@ -24,15 +24,11 @@ pub struct Settings {
 
 impl From<&Config> for Settings {
     fn from(config: &Config) -> Self {
-        let text = if config.standalone { String::new() } else { config.membership.config_text() };
-        let mut opening_txn = Vec::new();
-        let body = TxnBody::NewLeader { config: text.as_bytes() };
-        Txn { header: TxnHeader::UNASKED, body }.encode(&mut opening_txn);
         let zab = zab::Settings {
             id: config.id,
             membership: config.membership.clone(),
             timeout: config.quorum_timeout,
-            opening_txn,
+            is_dynamic: config.reconfig.is_enabled && !config.standalone,
             limits: zab::Limits::default(),
         };
         let reaps =

@@ -15,7 +15,7 @@ use super::peers::Dialers;
 use super::tls::{PeerGate, SecureDriver, Socket};
 use super::workers::LogHandle;
 use crate::clock::{Now, Uptime};
-use crate::config::ServerId;
+use crate::config::{Membership, ServerId};
 use crate::frontend::{Command, Frontend};
 use crate::message::{Exchange, SocketId, SocketOp};
 use crate::replica::Replica;
@@ -53,6 +53,7 @@ pub(super) struct ReplicaHost {
     pub dialers: Dialers,
     /// Only if the peers' port has TLS.
     pub gate: Option<PeerGate>,
+    pub memberships: flume::Sender<Arc<Membership>>,
 }
 
 /// What a loop is made of, before it moves to its thread.
@@ -248,7 +249,10 @@ impl ReplicaHost {
         let work = &mut self.replica.work;
         self.log.submit(&mut work.log);
         work.sockets.drain(..).for_each(|op| carry_out(driver, Owner::Replica, op));
-        work.dial.drain(..).for_each(|peer| self.dialers.dial(peer));
+        work.dial.drain(..).try_for_each(|order| self.dialers.dial(order))?;
+        if let Some(membership) = work.membership.take() {
+            self.memberships.send(membership).ok();
+        }
         for job in work.files.drain(..) {
             self.files.send(job).ok();
         }

@@ -12,7 +12,9 @@ mod inspect;
 mod mailbox;
 mod net;
 mod peers;
+mod port;
 mod server;
+mod steward;
 pub mod tls;
 mod workers;
 

@@ -39,7 +39,7 @@ pub(super) fn listen(endpoint: &Endpoint, backlog: Option<u32>) -> io::Result<Tc
     bind(*resolve(endpoint)?.first().ok_or(io::ErrorKind::AddrNotAvailable)?)
 }
 
-/// Passes on each connection, for as long as the process lives.
+/// Passes on each connection, until the listener is shut down.
 pub(super) fn accept_forever(listener: &TcpListener, mut take: impl FnMut(TcpStream, SocketAddr)) {
     let mut is_failing = false;
     loop {
@@ -49,6 +49,7 @@ pub(super) fn accept_forever(listener: &TcpListener, mut take: impl FnMut(TcpStr
                 take(stream, SocketAddr::new(address.ip().to_canonical(), address.port()));
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
             Err(error) => {
                 if !std::mem::replace(&mut is_failing, true) {
                     tracing::warn!("cannot accept connections: {error}");

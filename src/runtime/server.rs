@@ -22,7 +22,9 @@ use super::failure::Failure;
 use super::http::HttpPorts;
 use super::inspect::Inspector;
 use super::mailbox::{Letter, Mailbox};
-use super::peers::{Dialers, listen_for_peers};
+use super::peers::{Dialers, PeerPorts};
+use super::port::{Port, Serve};
+use super::steward::Steward;
 use super::tls::{Contexts, Handshakes, PeerGate, SecureDriver};
 use super::workers::{LogHandle, start_files, start_log};
 use super::{Clock, net, random, spawn};
@@ -156,7 +158,8 @@ fn start(
     let mailbox = |letters| Ok(Mailbox { letters, doorbell: Arc::new(Doorbell::new()?) });
     let mailboxes = senders.into_iter().map(mailbox).collect::<Result<Vec<_>, Failure>>()?;
 
-    listen_for_peers(&config, &mailboxes[0])?;
+    let peer_ports = PeerPorts::open(&config, &mailboxes[0])?;
+    let (memberships, settled) = flume::unbounded();
     let log = start_log(log_writer, mailboxes[0].clone(), ending.clone())?;
     let fingerprint_key = Reporter::fingerprint_key(&secret);
     let start =
@@ -168,7 +171,8 @@ fn start(
         flushed: 0,
         files: start_files(file_worker, mailboxes[0].clone())?,
         gate: gate.transpose()?,
-        dialers: Dialers::start(&config, &mailboxes[0])?,
+        dialers: Dialers::new(config.clone(), mailboxes[0].clone()),
+        memberships,
     });
 
     let (commands, asked) = flume::unbounded();
@@ -225,10 +229,12 @@ fn start(
         let port = client_port(Transport::Tls);
         spawn("zabra-accept", move || accept_clients(&listener, &port))?;
     }
-    if let Some(listener) = listener {
-        let port = client_port(config.tls.client_port);
-        spawn("zabra-accept", move || accept_clients(&listener, &port))?;
-    }
+    let plain = client_port(config.tls.client_port);
+    let serve_clients: Serve = Arc::new(move |listener| accept_clients(listener, &plain));
+    let open =
+        |(listener, at)| Port::open("zabra-accept", at, None, Ok(listener), serve_clients.clone());
+    let client_port = listener.zip(config.client_address.clone()).map(open).transpose()?;
+    Steward { config: config.clone(), peer_ports, client_port, serve_clients }.start(settled)?;
     let system = rustix::system::uname();
     let host = Host {
         name: system.nodename().to_string_lossy().into(),

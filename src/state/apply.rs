@@ -126,7 +126,18 @@ impl State {
                     put_reply(out, xid, zxid, |_| {});
                 }
             }
-            TxnBody::NewLeader { config } => self.publish_config(stamp, config, observer)?,
+            TxnBody::NewLeader { config } => {
+                self.publish_config(stamp, config, None, observer)?;
+            }
+            TxnBody::Reconfig { config, version } => {
+                let node = self.publish_config(stamp, config, Some(version), observer)?;
+                if let Some(out) = reply {
+                    put_reply(out, xid, zxid, |out| {
+                        out.put_bytes(config);
+                        self.tree.node(node).stat().encode(out);
+                    });
+                }
+            }
         }
         Ok(())
     }
@@ -219,19 +230,21 @@ impl State {
         &mut self,
         stamp: Stamp,
         config: &[u8],
+        version: Option<Zxid>,
         observer: &mut impl Observer,
-    ) -> Result<(), Diverged> {
+    ) -> Result<NodeId, Diverged> {
         let node = self.tree.find(path::CONFIG);
         let node = node.ok_or_else(|| stamp.diverged("the config node is missing"))?;
-        if node.data() != Some(config) {
+        let id = node.id();
+        if node.data() != Some(config) || version.is_some() {
             observer.before_change(node);
             let (kind, zxid) = (EventType::DataChanged, stamp.zxid);
             observer.event(Event { kind, path: path::CONFIG, zxid, acl: node.acl() });
             // Clients take mzxid for the configuration's version, which only a reconfig moves.
-            let (id, mzxid) = (node.id(), node.stat().mzxid);
+            let mzxid = version.unwrap_or(node.stat().mzxid);
             self.tree.set_data(id, Some(config), -1, mzxid, stamp.unix_ms);
         }
-        Ok(())
+        Ok(id)
     }
 }
 

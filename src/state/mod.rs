@@ -12,6 +12,7 @@ mod plan;
 mod plan_step;
 mod quota;
 mod read;
+mod reconfig;
 mod schemes;
 mod sessions;
 #[cfg(test)]
@@ -28,6 +29,7 @@ pub use intent::{Attachment, Intent};
 pub use plan::{Planned, Planner, Rules};
 pub use quota::QuotaText;
 pub use read::{Caller, OneShot};
+pub use reconfig::Outlook;
 pub use schemes::{digest_id, masked_id};
 pub use sessions::{Session, Sessions};
 pub use txn::{Change, Txn, TxnBody, TxnHeader};

@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::overlay::{Outline, Overlay};
 use super::plan_step::{Scratch, StepPlanner};
 use super::quota::Complaints;
+use super::reconfig::{Outlook, Wish};
 use super::{Attachment, Identities, Intent, Session, Stamp, State, Txn, TxnBody, TxnHeader};
-use crate::config::{Config, Schemes, ServerId};
+use crate::config::{Config, Reconfig, Schemes, ServerId};
 use crate::proto::{
     ErrorCode, List, Malformed, Multi, MultiStep, OpCode, Password, Put, Reader, Request,
     RequestHeader, SessionId, Write,
@@ -28,6 +29,7 @@ pub struct Rules {
     pub extended_types: bool,
     pub enforce_quotas: bool,
     pub unused_container_lifetime: Option<Duration>,
+    pub reconfig: Reconfig,
 }
 
 impl From<&Config> for Rules {
@@ -37,6 +39,7 @@ impl From<&Config> for Rules {
             schemes: config.auth.schemes,
             extended_types,
             enforce_quotas,
+            reconfig: config.reconfig.clone(),
             unused_container_lifetime,
         }
     }
@@ -75,6 +78,8 @@ pub struct Planner {
     overlay: Overlay,
     scratch: Scratch,
     complaints: Complaints,
+    /// Set it afresh before each reconfig. Without it, reconfig is disabled.
+    pub outlook: Option<Outlook>,
 }
 
 impl Planner {
@@ -84,6 +89,7 @@ impl Planner {
             overlay: Overlay::default(),
             scratch: Scratch::default(),
             complaints: Complaints::default(),
+            outlook: None,
         }
     }
 
@@ -97,9 +103,9 @@ impl Planner {
         intent: &Intent<'_>,
         out: &mut Vec<u8>,
     ) -> Result<Planned, Malformed> {
-        let Self { rules, overlay, scratch, complaints } = self;
+        let Self { rules, overlay, scratch, complaints, outlook } = self;
         overlay.advance(state.zxid, stamp.zxid);
-        let steps = StepPlanner { state, overlay, rules, complaints, unix_ms: stamp.unix_ms };
+        let steps = StepPlanner { state, overlay, rules, complaints, outlook: outlook.as_ref(), unix_ms: stamp.unix_ms };
         let header = TxnHeader { origin, ..TxnHeader::UNASKED };
         let mut plan = Plan { steps, stamp, header, out };
         match *intent {
@@ -176,8 +182,13 @@ impl Plan<'_> {
                 let result = self.steps.reap(Some(identities), path);
                 self.finish(opcode, path, result.map(TxnBody::Change));
             }
-            (Write::Reconfig { .. }, None) => {
-                self.finish(opcode, None, Err(ErrorCode::ReconfigDisabled))
+            (Write::Reconfig { joining, leaving, members, from_version }, None) => {
+                let (wish, version) =
+                    (Wish { joining, leaving, members, from_version }, self.stamp.zxid);
+                match self.steps.reconfig(identities, wish, version) {
+                    Ok(text) => self.emit(TxnBody::Reconfig { config: text.as_bytes(), version }),
+                    Err(error) => self.finish(opcode, None, Err(error)),
+                }
             }
         }
         Ok(Planned::Whole)

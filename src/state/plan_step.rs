@@ -4,7 +4,7 @@ use std::io::Write as _;
 
 use super::overlay::{Outline, Overlay};
 use super::quota::{Complaints, Usage};
-use super::{Change, Identities, Rules, State};
+use super::{Change, Identities, Outlook, Rules, State};
 use crate::proto::{Acl, Create, CreateMode, ErrorCode, OpCode, Perms, SessionId, Step, path};
 use crate::tree::{Lifetime, PathKey, SharedAcl, Tree, len_of};
 
@@ -24,6 +24,7 @@ pub(super) struct StepPlanner<'p> {
     pub overlay: &'p mut Overlay,
     pub rules: &'p Rules,
     pub complaints: &'p mut Complaints,
+    pub outlook: Option<&'p Outlook>,
     pub unix_ms: i64,
 }
 
@@ -49,6 +50,10 @@ impl StepPlanner<'_> {
             Step::SetData { path, data, version } => {
                 let (key, mut node) = self.existing(path)?;
                 identities.require(Perms::WRITE, &node.acl)?;
+                // The node is the membership that a restart goes by.
+                if self.rules.reconfig.is_enabled && key.path == path::CONFIG {
+                    return Err(ErrorCode::BadArguments);
+                }
                 self.require_quota(key.path, Some(node.data_len), data)?;
                 let version = next_version(node.version, version)?;
                 (node.version, node.mtime, node.data_len) = (version, self.unix_ms, len_of(data));

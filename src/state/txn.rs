@@ -5,7 +5,7 @@
 
 use crate::config::ServerId;
 use crate::proto::{
-    Acl, Decode, ErrorCode, List, Malformed, OpCode, Password, Put, Reader, SessionId,
+    Acl, Decode, ErrorCode, List, Malformed, OpCode, Password, Put, Reader, SessionId, Zxid,
 };
 use crate::tree::Lifetime;
 
@@ -34,6 +34,11 @@ pub enum TxnBody<'a> {
     /// ZAB's NEWLEADER, the first transaction of each epoch, with the text of `/zookeeper/config`.
     NewLeader {
         config: &'a [u8],
+    },
+    /// A new membership, as the text of `/zookeeper/config`. It is a batch of its own.
+    Reconfig {
+        config: &'a [u8],
+        version: Zxid,
     },
     OpenSession {
         timeout_ms: i32,
@@ -105,6 +110,7 @@ mod tag {
     pub const MULTI: u8 = 20;
     pub const FAILED_MULTI: u8 = 21;
     pub const FAILED: u8 = 22;
+    pub const RECONFIG: u8 = 23;
 }
 
 impl Txn<'_> {
@@ -118,6 +124,11 @@ impl Txn<'_> {
             TxnBody::NewLeader { config } => {
                 out.put_u8(tag::NEW_LEADER);
                 out.put_bytes(config);
+            }
+            TxnBody::Reconfig { config, version } => {
+                out.put_u8(tag::RECONFIG);
+                out.put_bytes(config);
+                out.put_u64(version.0);
             }
             TxnBody::OpenSession { timeout_ms, password } => {
                 out.put_u8(tag::OPEN_SESSION);
@@ -160,6 +171,7 @@ impl<'a> Decode<'a> for Txn<'a> {
         let header = TxnHeader { origin, session: reader.read()?, xid: reader.read()? };
         let body = match reader.read()? {
             tag::NEW_LEADER => TxnBody::NewLeader { config: reader.read()? },
+            tag::RECONFIG => TxnBody::Reconfig { config: reader.read()?, version: reader.read()? },
             tag::OPEN_SESSION => {
                 TxnBody::OpenSession { timeout_ms: reader.read()?, password: reader.read()? }
             }

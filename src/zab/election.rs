@@ -7,9 +7,12 @@
 use std::collections::BTreeMap;
 
 use super::member::Member;
-use super::{Ballot, Message, Promise, Stance, Standing};
+use super::{Ballot, Message, Promise, Stance, Standing, Status};
 use crate::config::ServerId;
 use crate::proto::Zxid;
+
+/// In timeouts: long enough to dial, and to be dialled by, every server that is up.
+const FOUNDING_PATIENCE: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct Election {
@@ -46,10 +49,10 @@ fn ballot_of(member: &Member, id: ServerId) -> Option<Ballot> {
 
 /// The least history that a candidate needs for this server's vote; `None` if it may not vote.
 fn required_history(member: &Member) -> Option<Zxid> {
-    let membership = &member.settings.membership;
     let own = member.history.last();
     match member.promise.standing {
-        _ if !membership.is_voter(member.id()) => None,
+        // The candidate decides whose votes count: its log may make this server a voter.
+        _ if !member.roster.is_dynamic && !member.roster.is_voter(member.id()) => None,
         Standing::Sound => Some(own),
         Standing::Damaged => None,
         // It may have acknowledged writes before it was wiped. So it votes only where no history
@@ -71,7 +74,34 @@ fn required_history(member: &Member) -> Option<Zxid> {
 
 fn hears_every_voter(member: &Member) -> bool {
     let is_present = |id| id == member.id() || member.status_of(id).is_some();
-    member.settings.membership.voters().all(is_present)
+    member.newest_memberships().iter().all(|it| it.voters().all(is_present))
+}
+
+/// Joiners' files may name a quorum of joiners. So a server without history founds an ensemble
+/// only if it finds no history: on any voter, or anywhere for some time.
+fn may_found(member: &mut Member) -> bool {
+    let has_history = |(_, status): (_, Status)| match status.stance {
+        Stance::Looking(ballot) => ballot.last > Zxid::ZERO,
+        Stance::Following(_) | Stance::Leading => true,
+    };
+    if member.statuses().any(has_history) {
+        member.alone_since = None;
+        return false;
+    }
+    let has_waited =
+        |since| member.now.uptime > since + FOUNDING_PATIENCE * member.settings.timeout;
+    hears_every_voter(member) || member.alone_since.is_some_and(has_waited)
+}
+
+/// A change that a peer knows to be committed no longer needs the quorum that it replaced.
+fn learn_commits(member: &mut Member) {
+    let is_committed = |zxid: Zxid| {
+        member.views().any(|view| view.committed.as_ref().is_some_and(|it| it.version == zxid.0))
+    };
+    let mut changes = member.roster.view.pending.iter().map(|(zxid, _)| *zxid);
+    if let Some(zxid) = changes.rfind(|&zxid| is_committed(zxid)) {
+        member.commit(zxid);
+    }
 }
 
 fn latest_epoch(member: &Member) -> u32 {
@@ -105,9 +135,12 @@ impl Election {
         {
             return Outcome::Follow { leader, epoch };
         }
+        learn_commits(member);
         recall_promises(member);
         self.answer_pledge(member);
-        let ballot = self.ballot(member);
+        let is_founder = member.roster.is_dynamic && member.history.last() == Zxid::ZERO;
+        let may_stand = member.roster.is_voter(member.id()) && (!is_founder || may_found(member));
+        let ballot = self.ballot(member, may_stand);
         if !ballot.eligible || self.campaign.as_ref().is_some_and(|c| !c.can_win(member)) {
             self.campaign = None;
         }
@@ -126,12 +159,13 @@ impl Election {
         }
     }
 
-    fn ballot(&self, member: &Member) -> Ballot {
+    fn ballot(&self, member: &Member, may_stand: bool) -> Ballot {
         let (me, last) = (member.id(), member.history.last());
         let required = required_history(member);
         let could_vote_for_me =
             |id| id == me || ballot_of(member, id).is_some_and(|b| b.may_vote && b.last <= last);
-        let eligible = required.is_some_and(|required| last >= required)
+        let eligible = may_stand
+            && required.is_some_and(|required| last >= required)
             && member.is_fit_to_lead()
             && member.is_quorum(could_vote_for_me);
 
@@ -210,7 +244,7 @@ impl Campaign {
     fn start(member: &mut Member) -> Option<Self> {
         let epoch = latest_epoch(member).checked_add(1)?;
         let own_promise = member.make_promise(Promise { epoch, standing: Standing::Sound });
-        let voters = member.peers.keys().filter(|&&id| member.settings.membership.is_voter(id));
+        let voters = member.peers.keys().filter(|&&id| member.roster.is_voter(id));
         let asked: BTreeMap<_, _> = voters.map(|&id| (id, false)).collect();
         for &voter in asked.keys() {
             member.send(voter, Message::NewEpoch { epoch, last: member.history.last() });

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::history::Next;
 use super::member::{Confirmation, Member};
-use super::{Batch, Checkpoint, Chunk, Effect, Fault, LogOp, Message, Promise, Stance, Standing};
+use super::{Batch, Checkpoint, Chunk, Effect, Fault, Message, Promise, Stance, Standing};
 use crate::clock::Uptime;
 use crate::config::ServerId;
 use crate::proto::Zxid;
@@ -42,7 +42,7 @@ impl Follower {
             // The log keeps order, so this is durable before any of the epoch's proposals is.
             member.make_promise(Promise { epoch, ..member.promise });
         }
-        member.successor = None;
+        (member.successor, member.alone_since) = (None, None);
         let (attempt, committed) = (member.serial(), member.history.committed);
         let is_provisional = member.history.is_provisional();
         member.send(leader, Message::Join { epoch, attempt, committed, is_provisional });
@@ -121,8 +121,7 @@ impl Follower {
             Next::Batch(own) if own.last == last => {}
             Next::Batch(_) => {
                 tracing::info!("dropping uncommitted proposals after {}", self.matched);
-                member.history.truncate_after(self.matched);
-                member.log(LogOp::TruncateAfter(self.matched));
+                member.truncate_after(self.matched);
                 member.append(batch);
             }
             _ => member.append(batch),
@@ -134,13 +133,13 @@ impl Follower {
 
     fn commit(&mut self, member: &mut Member, zxid: Zxid) {
         self.leader_committed = self.leader_committed.max(zxid);
-        member.history.commit(self.leader_committed.min(self.matched));
+        member.commit(self.leader_committed.min(self.matched));
     }
 
     fn store(&mut self, member: &mut Member, chunk: Chunk) -> Result<(), Ended> {
         // Installing drops the log, and this one may hold later proposals that a quorum counts on.
         if member.history.contains(chunk.zxid) {
-            member.history.commit(chunk.zxid);
+            member.commit(chunk.zxid);
             return Err("the log already reaches the leader's snapshot");
         }
         if chunk.zxid < member.history.committed && !member.history.is_provisional() {

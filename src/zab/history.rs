@@ -64,6 +64,10 @@ impl History {
         self.base.zxid
     }
 
+    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
+        self.entries.iter().map(|entry| &entry.batch)
+    }
+
     /// Whether all that counts as committed here was merely imported.
     pub fn is_provisional(&self) -> bool {
         self.imported == Some(self.committed)

@@ -10,8 +10,11 @@ use super::learner::Learner;
 use super::member::{Confirmation, Member};
 use super::{BatchBuilder, Message, Stance, Status};
 use crate::clock::Uptime;
-use crate::config::ServerId;
-use crate::proto::{Put, Zxid};
+use crate::config::{Membership, ServerId};
+use crate::proto::{Zxid, path};
+use crate::state::{Change, Txn, TxnBody, TxnHeader};
+
+const DISMISSED: Ended = "this server no longer votes";
 
 pub(super) struct Leader {
     pub attempt: u64,
@@ -24,6 +27,8 @@ pub(super) struct Leader {
     renewed: BTreeMap<ServerId, Uptime>,
     /// Proposals pause while this learner catches up to take over, for one timeout at most.
     pub handing_over: Option<(ServerId, Uptime)>,
+    /// When this server learned that it no longer votes.
+    dismissed: Option<Uptime>,
     round: u64,
     asked_token: Option<u64>,
     unconfirmed: Vec<Asked>,
@@ -41,12 +46,12 @@ struct Asked {
 impl Leader {
     pub fn begin(member: &mut Member) -> Self {
         let opening = Zxid::new(member.promise.epoch, 0);
-        let mut batch = BatchBuilder::new(member.history.last(), opening, 1);
-        let Ok(()) = batch.push(|out| {
-            out.put_raw(&member.settings.opening_txn);
-            Ok::<_, Infallible>(())
-        });
-        Self::propose(member, batch);
+        let batch = BatchBuilder::new(member.history.last(), opening, 1);
+        let (text, version) = Self::opening_membership(member, opening);
+        let config = text.as_bytes();
+        let body = version
+            .map_or(TxnBody::NewLeader { config }, |version| TxnBody::Reconfig { config, version });
+        Self::propose_alone(member, batch, body);
         Self {
             attempt: member.serial(),
             opening,
@@ -55,10 +60,37 @@ impl Leader {
             own_requests: VecDeque::new(),
             renewed: BTreeMap::new(),
             handing_over: None,
+            dismissed: None,
             round: 0,
             asked_token: None,
             unconfirmed: Vec::new(),
         }
+    }
+
+    /// The membership that NEWLEADER states, and its version if this makes it dynamic. That takes a
+    /// record which only a dynamic server is sure to understand.
+    fn opening_membership(member: &Member, opening: Zxid) -> (String, Option<Zxid>) {
+        let latest = member.roster.latest();
+        let is_first = member.roster.view.latest().is_none();
+        let has_version = (1..=member.history.last().0).contains(&latest.version);
+        let is_ready = |&id: &ServerId| match member.status_of(id) {
+            Some(_) => member.is_dynamic(id),
+            None => is_first || id == member.id(),
+        };
+        let is_due = member.roster.is_dynamic && (is_first || !has_version);
+        if !is_due || !latest.members.keys().all(is_ready) {
+            return (latest.config_text(), None);
+        }
+        let version = if has_version { latest.version } else { opening.0 };
+        (Membership { version, ..latest.clone() }.config_text(), Some(Zxid(version)))
+    }
+
+    fn propose_alone(member: &mut Member, mut batch: BatchBuilder, body: TxnBody<'_>) {
+        let Ok(()) = batch.push(|out| {
+            Txn { header: TxnHeader::UNASKED, body }.encode(out);
+            Ok::<_, Infallible>(())
+        });
+        Self::propose(member, batch);
     }
 
     pub fn is_synced(&self, member: &Member) -> bool {
@@ -72,7 +104,8 @@ impl Leader {
     pub fn begin_batch(&self, member: &Member) -> Option<BatchBuilder> {
         let (last, room) = (member.history.last(), Self::zxids_left(member));
         let has_room = member.history.backlog_bytes() < member.settings.limits.backlog_bytes;
-        (self.is_synced(member) && has_room && room > 0 && self.handing_over.is_none())
+        let stays = self.handing_over.is_none() && member.roster.is_voter(member.id());
+        (self.is_synced(member) && has_room && room > 0 && stays)
             .then(|| BatchBuilder::new(last, last.next(), room))
     }
 
@@ -161,7 +194,12 @@ impl Leader {
             .filter(|&zxid| self.has_quorum(member, own >= zxid, |_, l| l.acknowledged >= zxid))
             .max();
         if let Some(zxid) = committed {
-            member.history.commit(zxid);
+            let was_changing = !member.roster.view.pending.is_empty();
+            member.commit(zxid);
+            // The new membership alone may have flushed more.
+            if was_changing {
+                self.advance_commit(member);
+            }
         }
     }
 
@@ -189,7 +227,17 @@ impl Leader {
         if self.is_synced(member) {
             self.confirm(member);
         }
+        // A transaction that changes nothing, in a batch whose header records the commit point.
+        if member.roster.unwitnessed.is_some()
+            && let Some(batch) = self.begin_batch(member)
+        {
+            let check = Change::Check { path: path::CONFIG };
+            Self::propose_alone(member, batch, TxnBody::Change(check));
+        }
         self.handing_over.take_if(|(_, since)| member.has_timed_out(*since));
+        if !member.roster.is_voter(member.id()) {
+            self.make_way(member)?;
+        }
         if let Some((successor, _)) = self.handing_over
             && self
                 .learners
@@ -200,12 +248,28 @@ impl Leader {
             for &id in self.learners.keys() {
                 member.send(id, Message::Successor(successor));
             }
-            return Err("an operator is moving the leader");
+            return Err(if self.dismissed.is_some() {
+                DISMISSED
+            } else {
+                "an operator is moving the leader"
+            });
         }
         let is_used_up = Self::zxids_left(member) == 0;
         if is_used_up && member.history.applied.zxid == member.history.last() {
             return Err("the epoch has run out of zxids");
         }
+        Ok(())
+    }
+
+    /// Hands over to the voter that is furthest along, or after a timeout to nobody in particular.
+    fn make_way(&mut self, member: &Member) -> Result<(), Ended> {
+        let since = *self.dismissed.get_or_insert(member.now.uptime);
+        let voters = self.learners.iter().filter(|&(&id, _)| {
+            member.roster.is_voter(id) && member.is_sound(id) && member.status_of(id).is_some()
+        });
+        let best = voters.max_by_key(|(_, learner)| learner.acknowledged);
+        let (&successor, _) = best.filter(|_| !member.has_timed_out(since)).ok_or(DISMISSED)?;
+        self.handing_over = Some((successor, since));
         Ok(())
     }
 

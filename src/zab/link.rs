@@ -1,6 +1,6 @@
 //! One connection between two servers: the proof of membership, then checksummed frames.
 //!
-//! The server with the higher id dials. Each side sends a hello with a fresh nonce, then an HMAC
+//! Each side sends a hello with a fresh nonce, then an HMAC
 //! of both hellos under the ensemble's secret. That proves membership at connection time. It does
 //! not encrypt what follows, or defend it against someone who can alter packets.
 
@@ -16,7 +16,9 @@ use crate::proto::{Malformed, Put, Reader};
 
 const MAGIC: [u8; 8] = *b"ZABRALNK";
 /// The protocol versions that this release speaks. A link uses the highest that both sides do.
-const VERSIONS: RangeInclusive<u32> = 1..=1;
+const VERSIONS: RangeInclusive<u32> = 1..=2;
+/// The first version that knows [`Message::View`].
+const VERSION_WITH_VIEWS: u32 = 2;
 
 /// The length, its complement, and the checksum of the body.
 const FRAME_HEADER_BYTES: usize = 16;
@@ -29,6 +31,9 @@ const MAX_MESSAGE_BYTES: usize = zabra_wal::MAX_PAYLOAD_BYTES + 64;
 pub struct Identity {
     pub id: ServerId,
     pub membership: Membership,
+    /// Any server with the secret may call, since it may be a joiner. Otherwise only members with
+    /// higher ids may.
+    pub is_dynamic: bool,
     /// Empty only where all peers are on loopback.
     pub secret: Vec<u8>,
 }
@@ -74,6 +79,7 @@ enum Phase {
 
 pub struct Link {
     phase: Phase,
+    version: u32,
     nonce: [u8; 16],
     input: Vec<u8>,
     consumed: usize,
@@ -84,7 +90,8 @@ pub struct Link {
 impl Link {
     pub fn new(identity: &Identity, dialled: Option<ServerId>, nonce: [u8; 16]) -> Self {
         let phase = Phase::AwaitingHello { dialled };
-        let mut link = Self { phase, nonce, input: Vec::new(), consumed: 0, output: Vec::new() };
+        let mut link =
+            Self { phase, version: 0, nonce, input: Vec::new(), consumed: 0, output: Vec::new() };
         if let Some(peer) = dialled {
             let hello = link.hello(identity, peer);
             put_frame(&mut link.output, |out| out.put_raw(&hello));
@@ -97,7 +104,9 @@ impl Link {
     }
 
     pub fn send(&mut self, message: &Message) {
-        put_frame(&mut self.output, |out| message.encode(out));
+        if self.version >= VERSION_WITH_VIEWS || !matches!(message, Message::View(_)) {
+            put_frame(&mut self.output, |out| message.encode(out));
+        }
     }
 
     pub fn receive(&mut self, bytes: &[u8]) {
@@ -155,7 +164,11 @@ impl Link {
             return Err(LinkError::NoCommonVersion(versions));
         }
         let (from, to) = (ServerId(reader.read()?), ServerId(reader.read()?));
-        let may_call = from > identity.id && identity.membership.members.contains_key(&from);
+        self.version = *versions.end().min(VERSIONS.end());
+        let may_call = match identity.is_dynamic {
+            true => from != identity.id && from != ServerId::NONE,
+            false => from > identity.id && identity.membership.members.contains_key(&from),
+        };
         if to != identity.id || !dialled.map_or(may_call, |dialled| dialled == from) {
             return Err(LinkError::WrongMember { from, to });
         }
@@ -209,7 +222,7 @@ mod tests {
 
     fn identity(id: u32, secret: &str) -> Identity {
         let membership = Membership::unaddressed([1, 2, 3].map(ServerId));
-        Identity { id: ServerId(id), membership, secret: secret.into() }
+        Identity { id: ServerId(id), membership, is_dynamic: false, secret: secret.into() }
     }
 
     fn pass(

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::history::History;
+use super::roster::{Roster, View};
 use super::{Batch, Effect, LogOp, Message, Promise, Settings, Standing, Status};
 use crate::clock::{Now, Uptime};
-use crate::config::ServerId;
+use crate::config::{Membership, ServerId};
+use crate::proto::Zxid;
 
 /// A disk that finishes nothing for this many timeouts disqualifies its server from leading.
 const DISK_PATIENCE: u32 = 5;
@@ -13,6 +15,7 @@ const DISK_PATIENCE: u32 = 5;
 /// A peer with a working link.
 pub(super) struct Peer {
     pub status: Option<Status>,
+    pub view: Option<View>,
     pub heard: Uptime,
 }
 
@@ -30,6 +33,7 @@ pub(super) struct Member {
     pub now: Now,
     pub promise: Promise,
     pub history: History,
+    pub roster: Roster,
     pub peers: BTreeMap<ServerId, Peer>,
     pub effects: VecDeque<Effect>,
     /// About to shut down.
@@ -38,6 +42,8 @@ pub(super) struct Member {
     pub vouched_epoch: Option<u32>,
     /// While blank, it has learned from every voter which epochs are taken.
     pub has_recalled_promises: bool,
+    /// While it has no history: since when it has waited for a sight of one, unless it has had that.
+    pub alone_since: Option<Uptime>,
     /// Whom the last leader named to follow it, and when.
     pub successor: Option<(ServerId, Uptime)>,
     pub wanted_token: u64,
@@ -52,6 +58,8 @@ pub(super) struct Member {
 impl Member {
     pub fn new(settings: Settings, promise: Promise, history: History, now: Now) -> Self {
         Self {
+            roster: Roster::new(settings.membership.clone(), settings.is_dynamic),
+            alone_since: Some(now.uptime),
             settings,
             now,
             promise,
@@ -100,7 +108,21 @@ impl Member {
     }
 
     pub fn is_quorum(&self, agrees: impl Fn(ServerId) -> bool) -> bool {
-        self.settings.membership.is_quorum(agrees)
+        self.roster.is_quorum(agrees)
+    }
+
+    /// Whether a peer in sight follows the membership in the log, and not its file.
+    pub fn is_dynamic(&self, peer: ServerId) -> bool {
+        self.peers.get(&peer).is_some_and(|peer| peer.view.is_some())
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.peers.values().filter_map(|peer| peer.view.as_ref())
+    }
+
+    /// See [`Roster::newest`].
+    pub fn newest_memberships(&self) -> Vec<&Membership> {
+        self.roster.newest(self.views())
     }
 
     pub fn send(&mut self, to: ServerId, message: Message) {
@@ -119,7 +141,19 @@ impl Member {
 
     pub fn append(&mut self, batch: Batch) {
         let operation = self.log(LogOp::Append(batch.clone()));
+        self.roster.on_appended(&batch);
         self.history.append(batch, operation);
+    }
+
+    pub fn truncate_after(&mut self, zxid: Zxid) {
+        self.history.truncate_after(zxid);
+        self.roster.on_truncated(zxid);
+        self.log(LogOp::TruncateAfter(zxid));
+    }
+
+    pub fn commit(&mut self, zxid: Zxid) {
+        self.history.commit(zxid);
+        self.roster.on_committed(self.history.committed);
     }
 
     /// Binds this server at once. Others may be told that it was given only once it is durable.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::Batch;
+use super::{Batch, View};
 use crate::config::ServerId;
 use crate::proto::{Decode, Malformed, Put, Reader, Zxid};
 
@@ -67,6 +67,8 @@ pub struct Chunk {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Message {
     Status(Status),
+    /// Sent on each change, by servers with dynamic membership. Since version 2 of the link.
+    View(View),
 
     // Discovery: a candidate asks for an epoch.
     NewEpoch {
@@ -209,6 +211,10 @@ impl Message {
                 put(16, &[]);
                 out.put_u32(id.0);
             }
+            Self::View(view) => {
+                put(17, &[]);
+                view.encode(out);
+            }
             Self::ChunkStored => put(6, &[]),
             Self::Foreign => put(7, &[]),
             Self::Forward(requests) => {
@@ -252,6 +258,7 @@ impl Message {
                 bytes: rest(reader),
             }),
             16 => Self::Successor(ServerId(reader.read()?)),
+            17 => Self::View(reader.read()?),
             6 => Self::ChunkStored,
             7 => Self::Foreign,
             8 => Self::Forward(rest(reader)),

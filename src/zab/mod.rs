@@ -5,11 +5,12 @@
 //! [`Effect`]s in order, and pulls [`Zab::next_bulk`] for each link that has room. Bulk data is
 //! pulled so that it never queues ahead of a heartbeat or a vote.
 //!
-//! Transactions and forwarded requests are opaque bytes here.
+//! Transactions and forwarded requests are opaque bytes here, but for those that set the membership.
 
 mod batch;
 mod effect;
 mod election;
+mod ensemble;
 mod follower;
 mod history;
 mod leader;
@@ -17,6 +18,7 @@ mod learner;
 pub mod link;
 mod member;
 mod message;
+mod roster;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -27,6 +29,7 @@ pub use batch::{Batch, BatchBuilder};
 pub use effect::{Effect, Fault, Fetch, Fetched, LogOp, Source};
 pub use member::Confirmation;
 pub use message::{Ballot, Checkpoint, Chunk, Message, Promise, Stance, Standing, Status};
+pub use roster::View;
 
 use crate::clock::{Now, Uptime};
 use crate::config::{Membership, ServerId};
@@ -41,10 +44,10 @@ use member::{Member, Peer};
 pub struct Settings {
     pub id: ServerId,
     pub membership: Membership,
+    /// Whether the membership in the history outranks `membership`, and may change.
+    pub is_dynamic: bool,
     /// How long a peer may be silent before it is given up.
     pub timeout: Duration,
-    /// The NEWLEADER transaction, with which this server opens each epoch that it leads.
-    pub opening_txn: Vec<u8>,
     pub limits: Limits,
 }
 
@@ -116,13 +119,19 @@ pub struct Zab {
     member: Member,
     role: Role,
     announced: Option<(Status, Uptime)>,
+    announced_view: Option<View>,
 }
 
 impl Zab {
     pub fn new(settings: Settings, recovered: Recovered, now: Now) -> Self {
         let history = History::new(recovered.applied, recovered.unapplied);
         let member = Member::new(settings, recovered.promise, history, now);
-        Self { member, role: Role::Looking(Election::default()), announced: None }
+        Self {
+            member,
+            role: Role::Looking(Election::default()),
+            announced: None,
+            announced_view: None,
+        }
     }
 
     pub fn set_time(&mut self, now: Now) {
@@ -130,8 +139,10 @@ impl Zab {
     }
 
     pub fn on_link_up(&mut self, peer: ServerId) {
-        self.member.peers.insert(peer, Peer { status: None, heard: self.member.now.uptime });
-        self.announced = None;
+        self.member
+            .peers
+            .insert(peer, Peer { status: None, view: None, heard: self.member.now.uptime });
+        (self.announced, self.announced_view) = (None, None);
     }
 
     pub fn on_link_down(&mut self, peer: ServerId) {
@@ -156,8 +167,10 @@ impl Zab {
     pub fn on_message(&mut self, from: ServerId, message: Message) {
         let member = &mut self.member;
         let Some(peer) = member.peers.get_mut(&from) else { return };
-        if let Message::Status(status) = message {
-            peer.status = Some(status);
+        match message {
+            Message::Status(status) => peer.status = Some(status),
+            Message::View(view) => return peer.view = Some(view),
+            _ => {}
         }
         let mut result = Ok(());
         match (&mut self.role, message) {
@@ -228,12 +241,6 @@ impl Zab {
         let epoch = self.member.promise.epoch;
         self.role = Role::Following(Follower::join(&mut self.member, leader, epoch));
         true
-    }
-
-    /// The applied state was imported, and may end in proposals that never committed. Until
-    /// something commits on top of it, a leader with another history replaces it.
-    pub fn mark_imported(&mut self) {
-        self.member.history.imported = Some(self.member.history.applied.zxid);
     }
 
     /// The next committed batch. Report it with [`on_applied`](Self::on_applied).
@@ -323,7 +330,7 @@ impl Zab {
         let member = &self.member;
         let is_fit = |p: &Progress| {
             p.is_synced
-                && member.settings.membership.is_voter(p.id)
+                && member.roster.latest().is_voter(p.id)
                 && member.is_sound(p.id)
                 && successor.is_none_or(|id| id == p.id)
         };
@@ -383,6 +390,13 @@ impl Zab {
 
     fn announce(&mut self, stance: Stance) {
         let member = &mut self.member;
+        // The view goes first, so a peer that has a status and no view knows that none will come.
+        if member.roster.is_dynamic && self.announced_view.as_ref() != Some(&member.roster.view) {
+            let view = self.announced_view.insert(member.roster.view.clone());
+            let sends =
+                member.peers.keys().map(|&id| Effect::Send(id, Message::View(view.clone())));
+            member.effects.extend(sends);
+        }
         let (status, now) = (Status { promise: member.promise, stance }, member.now.uptime);
         if self
             .announced

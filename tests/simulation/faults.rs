@@ -21,6 +21,7 @@ listed_enum! {
     Blackout,
     CleanStop,
     HandOver,
+    Reconfigure,
     CrashInJob,
     CrashInRecovery,
     Pause,
@@ -65,6 +66,7 @@ pub fn run_seed(seed: u64) -> Coverage {
     let shape = if is_calm { Shape::calm(&mut dice) } else { Shape::random(&mut dice) };
     tracing::info!("{shape:?}");
     let mut world = World::new(shape, dice);
+    world.start_joiners();
     for _ in 0..world.env.dice.within(2..=5) {
         // A silent leader is replaced after a second, which a shorter session would not outlast.
         let factor = if is_calm { 3 } else { world.env.dice.pick(&[1, 1, 2]) };
@@ -94,6 +96,10 @@ impl Storm {
             self.world.run_for(ms(500));
             self.await_traffic();
             let Some(leader) = self.world.leader() else { continue };
+            if self.world.env.shape.is_dynamic && self.dice().one_in(2) {
+                self.inflict(Fault::Reconfigure, leader, ms(300));
+                continue;
+            }
             let fault = self.dice().pick(&[
                 Fault::Kill,
                 Fault::PowerCut,
@@ -114,6 +120,11 @@ impl Storm {
         while self.world.now() < STORM_TIME {
             let gap = self.dice().span(ms(5), longest_gap);
             self.run_until(self.world.now() + gap);
+            // So that the next fault meets a change under way.
+            if self.world.env.shape.is_dynamic && self.dice().one_in(2) {
+                let target = self.any_server();
+                self.inflict(Fault::Reconfigure, target, gap);
+            }
             if self.dice().one_in(2) {
                 self.await_traffic();
             }
@@ -154,12 +165,6 @@ impl Storm {
 
     fn any_server(&mut self) -> usize {
         self.world.env.dice.below(self.world.servers.len())
-    }
-
-    /// Whether the servers that still have their data would be a quorum without this one.
-    fn can_lose(&self, server: usize) -> bool {
-        let is_intact = |other: usize| other != server && !self.world.servers[other].is_lost;
-        self.world.env.shape.membership.is_quorum(|id| is_intact(id.0 as usize))
     }
 
     fn crash(&mut self, server: usize, death: Option<Death>, time: Duration) {
@@ -210,7 +215,7 @@ impl Storm {
                 self.world.servers[target].fill_disks(state, log);
                 Remedy::MendDisks(target)
             }
-            Fault::Wipe | Fault::SpoilFile if !self.can_lose(target) => return,
+            Fault::Wipe | Fault::SpoilFile if !self.world.can_lose(target) => return,
             Fault::Wipe => {
                 self.crash(target, None, time);
                 let (state, log) = self.pick_disks();
@@ -230,6 +235,7 @@ impl Storm {
             Fault::BreakLink => return self.break_a_link(target),
             Fault::FlipOnLink => return self.world.flip_bit_on_a_link(target),
             Fault::HandOver => return self.hand_over(),
+            Fault::Reconfigure => return self.world.reconfigure_at_random(target),
             Fault::Isolate => {
                 let others = (0..self.world.servers.len()).map(Host::Server).collect::<Vec<_>>();
                 self.partition(&[Host::Server(target)], &others)

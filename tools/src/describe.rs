@@ -60,6 +60,7 @@ impl Operation {
             TxnBody::AttachSession { .. } => Self::AttachSession,
             TxnBody::CloseSession { .. } => Self::CloseSession,
             TxnBody::NewLeader { .. } => Self::NewLeader,
+            TxnBody::Reconfig { .. } => Self::Reconfig,
             TxnBody::Failed { opcode, .. } => match opcode {
                 OpCode::Create | OpCode::Create2 | OpCode::CreateContainer | OpCode::CreateTtl => {
                     Self::Create
@@ -135,7 +136,9 @@ pub fn transaction(out: &mut Output, stamp: Stamp, Txn { header, body }: &Txn<'_
                 out.field("partial").flag(true);
             }
         }
-        TxnBody::NewLeader { config } => out.field("config").text(config),
+        TxnBody::NewLeader { config } | TxnBody::Reconfig { config, .. } => {
+            out.field("config").text(config)
+        }
         TxnBody::Failed { error, .. } => failure(out, error),
         TxnBody::FailedMulti { steps, failed_step, error } => {
             failure(out, error);

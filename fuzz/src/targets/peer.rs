@@ -106,7 +106,8 @@ impl Ensemble {
             let dials = |from: usize, to: usize| (from > to).then_some(IDS[to]);
             let socket = server.replica.on_connected(ADDRESS, dials(hearer, speaker));
             let membership = self.membership.clone();
-            let identity = Identity { id: IDS[speaker], membership, secret: SECRET.into() };
+            let identity =
+                Identity { id: IDS[speaker], membership, is_dynamic: false, secret: SECRET.into() };
             let link = Link::new(&identity, dials(speaker, hearer), [0; 16]);
             let waiting = VecDeque::new();
             self.ends[end] = Some(End { socket, identity, link, waiting, is_held: false });

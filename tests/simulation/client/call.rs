@@ -8,6 +8,8 @@ use zabra::proto::{
     put_request,
 };
 
+use super::Reconfig;
+
 pub type Path = Rc<str>;
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -40,6 +42,7 @@ pub enum Call {
     Edit(Edit),
     Multi(Vec<Edit>),
     SetAcl { path: Path, variant: u8 },
+    Reconfig(Box<Reconfig>),
     Close,
     Read { view: View, path: Path, watch: bool },
     Sync,
@@ -112,7 +115,10 @@ impl Call {
     }
 
     pub fn is_write(&self) -> bool {
-        matches!(self, Self::Edit(_) | Self::Multi(_) | Self::SetAcl { .. } | Self::Close)
+        matches!(
+            self,
+            Self::Edit(_) | Self::Multi(_) | Self::SetAcl { .. } | Self::Reconfig(_) | Self::Close
+        )
     }
 
     pub fn encode(&self, xid: i32, out: &mut Vec<u8>) {
@@ -132,6 +138,7 @@ impl Call {
                 out.put_raw(&acl_bytes(*variant));
                 out.put_i32(-1);
             }),
+            Self::Reconfig(call) => put_request(out, xid, OpCode::Reconfig, |out| call.encode(out)),
             Self::Close => put_request(out, xid, OpCode::CloseSession, |_| {}),
             Self::Read { view, path, watch } => {
                 let opcode = match view {

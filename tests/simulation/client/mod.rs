@@ -3,6 +3,7 @@
 
 mod call;
 mod habit;
+mod reconfig;
 mod replies;
 mod watches;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub use call::{Call, Data, Edit, Path, View, acl_bytes};
 pub use habit::{Habit, LOCK};
+pub use reconfig::Reconfig;
 pub use replies::Reply;
 use zabra::proto::{ConnectRequest, Password, SessionId, Zxid, split_frame};
 

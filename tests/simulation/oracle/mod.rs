@@ -5,9 +5,11 @@
 
 mod contents;
 mod model;
+mod quorums;
 mod sessions;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 pub use model::{Change, Model, Outcome};
 use zabra::config::Membership;
@@ -17,6 +19,7 @@ use zabra::zab::Batch;
 
 use crate::world::shape::Shape;
 use crate::world::{Env, Seen};
+use quorums::Regime;
 use sessions::Session;
 
 struct Proposal {
@@ -25,10 +28,13 @@ struct Proposal {
     /// Copies made in later epochs do not make it safe: a leader that lacks it could still win.
     logged_by: u32,
     flushed_by: u32,
+    regime: Rc<Regime>,
 }
 
 pub struct Oracle {
-    membership: Membership,
+    /// As of the tip.
+    pub membership: Membership,
+    first_regime: Rc<Regime>,
     pub model: Model,
     /// Every batch that any server has logged, by its last zxid.
     proposals: BTreeMap<Zxid, Proposal>,
@@ -46,6 +52,7 @@ impl Oracle {
     pub fn new(shape: &Shape) -> Self {
         Self {
             membership: shape.membership.clone(),
+            first_regime: Regime::first(shape.membership.clone()),
             model: Model::new(),
             proposals: BTreeMap::new(),
             safe: Zxid::ZERO,
@@ -75,7 +82,14 @@ impl Oracle {
     }
 
     pub fn on_logged(&mut self, server: usize, epoch: u32, batch: &Batch) {
-        let new = || Proposal { batch: batch.clone(), logged_by: 0, flushed_by: 0 };
+        let before =
+            self.proposals.get(&batch.previous).map_or(&self.first_regime, |it| &it.regime).clone();
+        let new = || Proposal {
+            batch: batch.clone(),
+            logged_by: 0,
+            flushed_by: 0,
+            regime: before.after(batch),
+        };
         let known = self.proposals.entry(batch.last).or_insert_with(new);
         assert!(known.batch == *batch, "two leaders: different batches end at {}", batch.last);
         known.logged_by |= u32::from(epoch == batch.last.epoch()) << server;
@@ -84,8 +98,11 @@ impl Oracle {
     pub fn on_flushed(&mut self, server: usize, last: Zxid) {
         let proposal = self.proposals.get_mut(&last).expect("it was logged");
         proposal.flushed_by |= proposal.logged_by & 1 << server;
-        if self.membership.is_quorum(|id| proposal.flushed_by >> id.0 & 1 == 1) {
-            self.safe = self.safe.max(last);
+        // A change that becomes safe may leave later batches needing less.
+        for (&last, proposal) in self.proposals.range(last.max(self.safe)..) {
+            if proposal.regime.is_quorum(proposal.flushed_by, self.safe) {
+                self.safe = last;
+            }
         }
     }
 
@@ -117,6 +134,13 @@ impl Env {
             }
             if batch.last.counter() == self.shape.zab_limits.last_counter {
                 self.coverage.count(Seen::Rollover);
+            }
+            let membership = &self.oracle.membership;
+            if !membership.groups.is_empty() {
+                self.coverage.count(Seen::CommitByGroups);
+            }
+            if membership.observers().next().is_some() {
+                self.coverage.count(Seen::CommitWithObserver);
             }
             for txn in txns_of(&batch) {
                 let (stamp, txn) = txn.expect("the server has applied it");

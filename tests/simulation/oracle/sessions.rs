@@ -117,7 +117,13 @@ impl Oracle {
                 assert!(is_reaped, "unasked write: {zxid} deletes {path}");
                 Some(Seen::ContainerReaped)
             }
-            TxnBody::NewLeader { .. } | TxnBody::Failed { .. } => None,
+            TxnBody::Reconfig { version, .. } if zxid.counter() == 0 => {
+                self.membership.version = version.0;
+                None
+            }
+            TxnBody::NewLeader { .. }
+            | TxnBody::Failed { .. }
+            | TxnBody::Change(state::Change::Check { .. }) => None,
             body => panic!("unasked write: {zxid} is {body:?}"),
         }
     }
@@ -149,6 +155,7 @@ impl Oracle {
         let outcome = match (&call, txn.body) {
             (Call::Edit(edit), _) => self.model.edit(edit, id, stamp),
             (Call::SetAcl { path, variant }, _) => self.model.set_acl(path, *variant, zxid),
+            (Call::Reconfig(call), body) => self.replay_reconfig(call, body, stamp),
             (Call::Multi(edits), _) => {
                 let (body, took_effect) = self.model.multi(edits, id, stamp);
                 is_rolled_back = !took_effect;
@@ -164,7 +171,7 @@ impl Oracle {
         let should_fail = outcome.is_err() || is_rolled_back;
         assert!(has_failed == should_fail, "wrong result: {call:?} became {:?}", txn.body);
         self.session(id).replies.insert(xid, Reply { zxid, outcome });
-        None
+        matches!(txn.body, TxnBody::Reconfig { .. }).then_some(Seen::Reconfigured)
     }
 
     /// The transaction gives only the order in which the ephemerals go.

@@ -5,6 +5,7 @@
 
 mod elections;
 mod imports;
+mod membership;
 mod recovery;
 mod sessions;
 mod storage;
@@ -30,6 +31,7 @@ const LONG_SESSION: Duration = ms(20_000);
 /// A running ensemble, its leader, and two other servers where it has them.
 fn ensemble(shape: Shape, seed: u64) -> (World, [usize; 3]) {
     let mut world = World::new(shape, Dice::new(seed));
+    world.start_joiners();
     world.await_whole();
     // The followers may not have dialled each other yet.
     world.run_for(ms(200));

@@ -152,7 +152,7 @@ impl Process {
         env.network.listeners[self.number].backlog = backlog;
         if index == 0 {
             for (peer, dialer) in (0..).zip(&mut self.dialers) {
-                sockets.extend(dialer.connected.take().map(|it| (it, Some(ServerId(peer)))));
+                sockets.extend(dialer.connected.drain(..).map(|it| (it, Some(ServerId(peer)))));
             }
             self.files.results.drain(..).for_each(|result| self.replica.on_file_result(result));
         }

@@ -148,7 +148,7 @@ impl Server {
             log,
             retained_snapshots: shape.retained_snapshots,
             fetch_bytes: shape.fetch_bytes,
-            can_repair: shape.membership.is_quorum(|id| id != id_of(self.number)),
+            can_repair: shape.file(self.number).is_quorum(|id| id != id_of(self.number)),
             is_new: false,
         };
         storage::recover(&self.disks, &options)

@@ -91,7 +91,7 @@ impl Process {
             exchange,
             log: LogThread::new(log_writer),
             files: FileThread::new(file_worker, state_disk),
-            dialers: (0..number).map(|_| Dialer::default()).collect(),
+            dialers: (0..env.shape.servers()).map(|_| Dialer::default()).collect(),
             told_flushed: 0,
             applied,
             started_as,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use zabra::proto::Zxid;
+use zabra::replica::Dial;
 use zabra::replica::storage::{
     FileJob, FileResult, FileWorker, LogJob, LogWriter, StorageError, load_snapshot, snapshot_zxid,
 };
@@ -78,7 +79,7 @@ pub struct Dialer {
     is_wanted: bool,
     not_before: Time,
     pause: Duration,
-    pub connected: Option<Socket>,
+    pub connected: Vec<Socket>,
 }
 
 impl Process {
@@ -108,9 +109,16 @@ impl Process {
             self.wait_for_disk(Thread::Files, env);
         }
         self.files.jobs.extend(self.replica.work.files.drain(..));
-        for peer in std::mem::take(&mut self.replica.work.dial) {
+        // An operator gives a removed server a file that names it before starting it again.
+        if let Some(membership) = self.replica.work.membership.take()
+            && env.shape.writes_files
+            && membership.members.contains_key(&id_of(self.number))
+        {
+            env.shape.files.insert(self.number, (*membership).clone());
+        }
+        for Dial { peer, endpoints } in std::mem::take(&mut self.replica.work.dial) {
             let dialer = &mut self.dialers[peer.0 as usize];
-            (dialer.is_wanted, dialer.pause) = (true, SHORTEST_REDIAL);
+            (dialer.is_wanted, dialer.pause) = (endpoints.is_some(), SHORTEST_REDIAL);
             self.ring(Thread::Dialer, env);
         }
         is_installed
@@ -212,7 +220,8 @@ impl Process {
             if dialer.is_wanted && now >= dialer.not_before {
                 let wait = match env.connect(first_loop, peer) {
                     Ok(socket) => {
-                        (dialer.is_wanted, dialer.connected) = (false, Some(socket));
+                        dialer.is_wanted = false;
+                        dialer.connected.push(socket);
                         env.ring(first_loop);
                         LONGEST_REDIAL
                     }

@@ -20,7 +20,7 @@ impl World {
 
     pub fn finish(mut self) -> Coverage {
         let Shape { wire, disk, waking, .. } = Shape::plain(1);
-        self.env.shape = Shape { wire, disk, waking, ..self.env.shape };
+        self.env.shape = Shape { wire, disk, waking, ..self.env.shape.clone() };
         self.clients.iter_mut().for_each(|client| client.habit = None);
         self.heal();
         self.await_whole();

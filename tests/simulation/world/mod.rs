@@ -5,12 +5,14 @@ mod coverage;
 pub mod dice;
 mod ending;
 pub mod log;
+mod members;
 pub mod network;
 pub mod shape;
 
 use std::time::Duration;
 
 pub use coverage::{Coverage, Seen};
+use zabra::config::Membership;
 
 use crate::client::{Call, Client, Reply};
 use crate::oracle::Oracle;
@@ -54,10 +56,12 @@ pub struct World {
     pub env: Env,
     pub servers: Vec<Server>,
     pub clients: Vec<Client>,
+    /// All that any client has asked for, whatever came of it.
+    asked_memberships: Vec<Membership>,
 }
 
 impl World {
-    /// The servers have empty disks, and start within the first milliseconds.
+    /// The servers have empty disks, and all but joiners start within the first milliseconds.
     pub fn new(shape: Shape, dice: Dice) -> Self {
         let mut env = Env {
             oracle: Oracle::new(&shape),
@@ -71,9 +75,11 @@ impl World {
         for server in 0..servers.len() {
             env.network.listeners.push(Listener { has_power: true, ..Listener::default() });
             let delay = env.dice.span(ms(1), ms(20));
-            env.agenda.wake_in(Actor::Server(server, Thread::Supervisor), delay);
+            if server < env.shape.membership.members.len() {
+                env.agenda.wake_in(Actor::Server(server, Thread::Supervisor), delay);
+            }
         }
-        Self { env, servers, clients: Vec::new() }
+        Self { env, servers, clients: Vec::new(), asked_memberships: Vec::new() }
     }
 
     pub fn now(&self) -> Time {

@@ -1,8 +1,9 @@
 //! What a run is made of: the ensemble, its limits, and the speed of its parts.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use zabra::config::{Config, Membership, Role, ServerId};
+use zabra::config::{Config, Member, Membership, Reconfig, Role, ServerId};
 use zabra::replica::SnapshotPolicy;
 use zabra::{frontend, replica, zab};
 
@@ -14,7 +15,15 @@ pub const SHORTEST_SESSION: Duration = ms(2000);
 
 #[derive(Debug, Clone)]
 pub struct Shape {
+    /// The founders.
     pub membership: Membership,
+    /// Servers beyond the founders.
+    pub joiners: usize,
+    pub is_dynamic: bool,
+    /// What the servers' files say, where that is not `membership`.
+    pub files: BTreeMap<usize, Membership>,
+    /// Whether servers can record a new membership in their files.
+    pub writes_files: bool,
     pub loops: usize,
     pub zab_limits: zab::Limits,
     pub frontend_limits: frontend::Limits,
@@ -40,11 +49,29 @@ pub fn id_of(server: usize) -> ServerId {
     ServerId(server as u32)
 }
 
+/// The network goes by ids, but the text of a membership needs addresses.
+pub fn member(server: usize, role: Role) -> Member {
+    Member::parse(&format!("server{server}:2888:3888:{role};2181")).expect("it is well formed")
+}
+
+/// For three or more voters.
+pub fn draw_groups(membership: &mut Membership, dice: &mut Dice) {
+    let groups = dice.pick(&[1, 3]);
+    for (index, voter) in (0..).zip(membership.voters().collect::<Vec<_>>()) {
+        let weight = dice.within(u64::from(index < groups)..=2) as u32;
+        membership.groups.entry(index % groups).or_default().insert(voter, weight);
+    }
+}
+
 impl Shape {
     /// Production limits, on fast and even hardware.
     pub fn plain(voters: usize) -> Self {
         Self {
             membership: Membership::unaddressed((0..voters).map(id_of)),
+            joiners: 0,
+            is_dynamic: false,
+            files: BTreeMap::new(),
+            writes_files: true,
             loops: 1,
             zab_limits: zab::Limits::default(),
             frontend_limits: frontend::Limits::default(),
@@ -71,30 +98,49 @@ impl Shape {
         self
     }
 
-    /// For a run whose only fault is the loss of its leader.
+    /// Each joiner's file names the founders and itself.
+    pub fn with_reconfig(mut self, joiners: usize) -> Self {
+        for (id, founder) in &mut self.membership.members {
+            *founder = member(id.0 as usize, founder.role);
+        }
+        let may_vote = self.membership.groups.is_empty() && self.membership.voters().count() > 1;
+        for joiner in (self.servers()..).take(joiners) {
+            let role = if may_vote && joiner % 2 == 1 { Role::Participant } else { Role::Observer };
+            let mut file = self.membership.clone();
+            file.members.insert(id_of(joiner), member(joiner, role));
+            self.files.insert(joiner, file);
+        }
+        Self { joiners, is_dynamic: true, ..self }
+    }
+
+    fn perhaps_dynamic(self, dice: &mut Dice) -> Self {
+        if !dice.one_in(3) {
+            return self;
+        }
+        Self { writes_files: dice.one_in(2), ..self.with_reconfig(dice.below(3)) }
+    }
+
+    /// For a run whose only fault is the loss of its leader, or a change of membership.
     pub fn calm(dice: &mut Dice) -> Self {
         let mut shape = Self::plain(dice.pick(&[3, 3, 5]));
         shape.loops = 1 + dice.below(MAX_LOOPS);
         shape.fragments = dice.one_in(2);
         shape.zab_limits.last_counter = dice.pick(&[u32::MAX, 100]);
         shape.keeps_connections = true;
-        if dice.one_in(4) { shape.with_observer() } else { shape }
+        let shape = if dice.one_in(4) { shape.with_observer() } else { shape };
+        shape.perhaps_dynamic(dice)
     }
 
     pub fn random(dice: &mut Dice) -> Self {
         let voters = dice.pick(&[1, 2, 3, 3, 3, 3, 5, 5]);
         let mut shape = Self::plain(voters);
         if voters >= 3 && dice.one_in(5) {
-            let groups = dice.pick(&[1, 3]);
-            for voter in 0..voters {
-                let weight = dice.within(u64::from(voter < groups)..=2) as u32;
-                let group = shape.membership.groups.entry((voter % groups) as u32).or_default();
-                group.insert(id_of(voter), weight);
-            }
+            draw_groups(&mut shape.membership, dice);
         }
         if dice.one_in(5) {
             shape = shape.with_observer();
         }
+        shape = shape.perhaps_dynamic(dice);
         let recent_bytes = dice.pick(&[0, 500, 4000, 2 << 20]);
         let mut pace = |usual: &[u64], worst: &[u64]| {
             let usual = micros(dice.pick(usual));
@@ -130,14 +176,25 @@ impl Shape {
     }
 
     pub fn servers(&self) -> usize {
-        self.membership.members.len()
+        self.membership.members.len() + self.joiners
+    }
+
+    pub fn file(&self, server: usize) -> &Membership {
+        self.files.get(&server).unwrap_or(&self.membership)
     }
 
     pub fn settings(&self, server: usize) -> (replica::Settings, frontend::Settings) {
         let config = Config {
             id: id_of(server),
-            standalone: self.servers() == 1,
-            membership: self.membership.clone(),
+            standalone: self.servers() == 1 && !self.is_dynamic,
+            membership: self.file(server).clone(),
+            reconfig: Reconfig {
+                is_enabled: self.is_dynamic,
+                allows_one_voter: true,
+                ..Reconfig::default()
+            },
+            // Only the super user may write to `/zookeeper/config`.
+            skip_acl: self.is_dynamic,
             quorum_timeout: QUORUM_TIMEOUT,
             min_session_timeout: SHORTEST_SESSION,
             reap_interval: ms(700),
