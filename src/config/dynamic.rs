@@ -19,6 +19,13 @@ pub struct Reconfig {
 }
 
 impl Config {
+    /// Without this, peers may only be on loopback.
+    pub fn authenticates_peers(&self) -> bool {
+        self.quorum_secret_file.is_some()
+            || self.auth.peer_secret.is_some()
+            || self.tls.authenticates_peers()
+    }
+
     /// Where this server meets its clients under `membership`, which may have moved it.
     pub fn client_address_in(&self, membership: &Membership) -> Option<Endpoint> {
         let listed = |it: &Membership| it.members.get(&self.id)?.client.clone();

@@ -152,11 +152,7 @@ pub(super) const SECRET_REMEDY: &str = "run `(umask 077; head -c 32 /dev/urandom
     quorum.secret)`, copy that file to every server and set quorum.secretFile to its path";
 
 fn check_peer_secret(config: &Config, entries: &mut Entries) -> Result<(), ConfigError> {
-    if config.auth.peer_secret.is_some() {
-        return Ok(());
-    }
-    if config.standalone || config.quorum_secret_file.is_some() || config.tls.authenticates_peers()
-    {
+    if config.standalone || config.authenticates_peers() {
         return Ok(());
     }
     let mut peers = config.membership.members.values().flat_map(|member| &member.addresses);

@@ -165,7 +165,7 @@ impl Core {
                 }
                 (Letter::Peer { stream, address, dialled }, Some(_)) => match &mut self.host {
                     Some(ReplicaHost { gate: Some(gate), replica, .. }) => {
-                        gate.greet(stream, address, dialled, &replica.zab().settings().membership);
+                        gate.greet(stream, address, dialled, &replica.zab().contacts());
                     }
                     _ => self.add_peer(driver, Some(stream.into()), address, dialled),
                 },

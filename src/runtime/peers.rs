@@ -63,7 +63,7 @@ impl Dialers {
 /// The start refuses a file that would expose links without a secret. This does the same for the
 /// addresses that a reconfig brings.
 fn is_safe(config: &Config, endpoint: &Endpoint) -> bool {
-    let is_safe = config.quorum_secret_file.is_some() || endpoint.is_loopback();
+    let is_safe = config.authenticates_peers() || endpoint.is_loopback();
     if !is_safe {
         tracing::warn!("not using {endpoint}, which is not on loopback; set quorum.secretFile");
     }

@@ -236,7 +236,8 @@ impl State {
         let node = self.tree.find(path::CONFIG);
         let node = node.ok_or_else(|| stamp.diverged("the config node is missing"))?;
         let id = node.id();
-        if node.data() != Some(config) || version.is_some() {
+        // A standalone server has no text, and leaves the node as it is.
+        if version.is_some() || !(config.is_empty() || node.data() == Some(config)) {
             observer.before_change(node);
             let (kind, zxid) = (EventType::DataChanged, stamp.zxid);
             observer.event(Event { kind, path: path::CONFIG, zxid, acl: node.acl() });

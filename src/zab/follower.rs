@@ -45,7 +45,8 @@ impl Follower {
         (member.successor, member.alone_since) = (None, None);
         let (attempt, committed) = (member.serial(), member.history.committed);
         let is_provisional = member.history.is_provisional();
-        member.send(leader, Message::Join { epoch, attempt, committed, is_provisional });
+        let digest = member.history.is_bare_import().then_some(member.history.applied.digest);
+        member.send(leader, Message::Join { epoch, attempt, committed, is_provisional, digest });
         Self {
             leader,
             attempt,
@@ -138,7 +139,7 @@ impl Follower {
 
     fn store(&mut self, member: &mut Member, chunk: Chunk) -> Result<(), Ended> {
         // Installing drops the log, and this one may hold later proposals that a quorum counts on.
-        if member.history.contains(chunk.zxid) {
+        if member.history.contains(chunk.zxid) && !member.history.is_bare_import() {
             member.commit(chunk.zxid);
             return Err("the log already reaches the leader's snapshot");
         }

@@ -73,6 +73,10 @@ impl History {
         self.imported == Some(self.committed)
     }
 
+    pub fn is_bare_import(&self) -> bool {
+        self.imported == Some(self.last())
+    }
+
     /// The number of entries up to and including the one that ends at `zxid`.
     fn count_through(&self, zxid: Zxid) -> Option<usize> {
         let count = self.entries.partition_point(|entry| entry.batch.last <= zxid);

@@ -144,10 +144,14 @@ impl Leader {
     }
 
     pub fn on_message(&mut self, member: &mut Member, from: ServerId, message: Message) {
-        if let Message::Join { epoch, attempt, committed, is_provisional } = message {
+        if let Message::Join { epoch, attempt, committed, is_provisional, digest } = message {
             self.forget(from);
             if epoch == member.promise.epoch {
-                let learner = Learner::new(member, from, committed, is_provisional);
+                let mut learner = Learner::new(member, from, committed, is_provisional);
+                if digest.is_some_and(|theirs| member.history.digest_at(committed) != Some(theirs))
+                {
+                    learner.replace_import(member);
+                }
                 member.send(from, Message::Welcome { attempt, sync_point: learner.sync_point });
                 self.learners.insert(from, learner);
                 // The newcomer has missed the current round, and may be needed for it.

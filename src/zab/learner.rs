@@ -109,10 +109,14 @@ impl Learner {
         member.effects.push_back(Effect::Fetch(fetch));
     }
 
+    pub fn replace_import(&mut self, member: &mut Member) {
+        tracing::info!("a snapshot replaces what server {} imported, up to {}", self.id, self.sent);
+        self.fetch(member, Source::Snapshot);
+    }
+
     fn disown(&mut self, member: &mut Member) {
         if self.is_provisional {
-            tracing::info!("server {} imported up to {}, off this history", self.id, self.sent);
-            return self.fetch(member, Source::Snapshot);
+            return self.replace_import(member);
         }
         tracing::error!(
             "server {} has committed {}, which is not in this history",

@@ -90,6 +90,9 @@ pub enum Message {
         committed: Zxid,
         /// If `committed` is not in the leader's history, the joiner wants a snapshot instead.
         is_provisional: bool,
+        /// Of a provisional state with nothing logged after it. It wants a snapshot unless the
+        /// leader had the same.
+        digest: Option<u64>,
     },
     /// Whatever the joiner forwarded earlier is at or before `sync_point`, or never will be.
     Welcome {
@@ -196,10 +199,11 @@ impl Message {
                 out.put_u32(*epoch);
                 out.put_bool(*promised);
             }
-            Self::Join { epoch, attempt, committed, is_provisional } => {
+            Self::Join { epoch, attempt, committed, is_provisional, digest } => {
                 put(3, &[*attempt, committed.0]);
                 out.put_u32(*epoch);
                 out.put_bool(*is_provisional);
+                digest.iter().for_each(|&digest| out.put_u64(digest));
             }
             Self::Welcome { attempt, sync_point } => put(4, &[*attempt, sync_point.0]),
             Self::Snapshot(Chunk { zxid, offset, is_last, bytes }) => {
@@ -247,8 +251,9 @@ impl Message {
                 attempt: reader.read()?,
                 committed: reader.read()?,
                 epoch: reader.read()?,
-                // The first release neither sends this nor minds it.
+                // The first release neither sends these nor minds them.
                 is_provisional: !reader.is_empty() && reader.read()?,
+                digest: (!reader.is_empty()).then(|| reader.read()).transpose()?,
             },
             4 => Self::Welcome { attempt: reader.read()?, sync_point: reader.read()? },
             5 => Self::Snapshot(Chunk {

@@ -19,6 +19,7 @@ mod local_sessions;
 mod membership;
 mod quotas;
 mod recipes;
+mod reconfig;
 mod sessions;
 mod start;
 mod systemd;

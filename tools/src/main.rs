@@ -45,6 +45,9 @@ enum Command {
     /// Move the leader
     #[command(subcommand)]
     Leader(LeaderCommand),
+    /// List, add or remove the members of a running ensemble
+    #[command(subcommand)]
+    Ensemble(live::ensemble::Command),
     /// Run an ensemble on this machine, until Ctrl-C
     Dev(dev::Arguments),
     /// Copy a running ensemble's data into one verified file
@@ -126,6 +129,7 @@ fn run(Arguments { command, connection }: Arguments) -> anyhow::Result<u8> {
         Command::Leader(LeaderCommand::Transfer(arguments)) => {
             live::leader::transfer(&arguments, &connection)
         }
+        Command::Ensemble(command) => live::ensemble::run(&command, &connection),
         Command::Snapshot(SnapshotCommand::Take) => live::take_snapshot::run(&connection),
         Command::Dev(arguments) => dev::run(&arguments),
         Command::Backup(arguments) => backup::run(&arguments, &connection),

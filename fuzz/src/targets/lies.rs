@@ -58,6 +58,7 @@ impl Overheard {
                 attempt: input.near(self.attempt),
                 committed: zxid,
                 is_provisional: false,
+                digest: None,
             },
             4 => Message::Welcome { attempt: input.near(self.attempt), sync_point: zxid },
             5 => {

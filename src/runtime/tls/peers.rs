@@ -1,6 +1,6 @@
 //! Puts connections between servers through their handshakes before the replica hears of them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use tokio::task::AbortHandle;
 
 use super::context::Context;
 use super::handshake::{Expected, Handshakes, accept_from, adopt, connect};
-use crate::config::{Member, Membership, ServerId, Tls, Transport};
+use crate::config::{Endpoint, ServerId, Tls, Transport};
 use crate::runtime::failure::Failure;
 use crate::runtime::mailbox::{Letter, Mailbox};
 
@@ -41,12 +41,10 @@ impl PeerGate {
         stream: TcpStream,
         address: SocketAddr,
         dialled: Option<ServerId>,
-        membership: &Membership,
+        contacts: &BTreeMap<ServerId, Vec<Endpoint>>,
     ) {
-        let members = membership.members.iter();
-        let members = members.filter(|(id, _)| dialled.is_none_or(|dialled| dialled == **id));
-        let addresses = members.flat_map(|(_, Member { addresses, .. })| addresses);
-        let hosts: Vec<_> = addresses.map(|(at, _)| at.host.clone()).collect();
+        let peers = contacts.iter().filter(|(id, _)| dialled.is_none_or(|dialled| dialled == **id));
+        let hosts: Vec<_> = peers.flat_map(|(_, at)| at).map(|at| at.host.clone()).collect();
         let (context, replica) = (self.handshakes.context.clone(), self.replica.clone());
         let (transport, dials_with_tls) = (self.transport, self.dials_with_tls);
         let handshake = async move {

@@ -2,18 +2,22 @@
 
 use zabra::replica::storage::{LogJob, Opened, restore};
 use zabra::replica::txns_of;
+use zabra::state::Stamp;
 use zabra::zab::LogOp;
 
 use super::*;
 
 impl World {
     /// Replaces the files of a server that is down with one imported snapshot of all its log.
-    fn import(&mut self, server: usize) {
+    /// The times of its last transactions are off by `skew_ms`.
+    fn import(&mut self, server: usize, skew_ms: i64) {
         let Self { servers, env, .. } = self;
         let Opened { mut state, recovered, .. } = servers[server].recover(env).unwrap();
         for txn in recovered.unapplied.iter().flat_map(txns_of) {
             let (stamp, txn) = txn.unwrap();
-            state.apply(stamp, &txn, &mut (), None).unwrap();
+            state
+                .apply(Stamp { unix_ms: stamp.unix_ms + skew_ms, ..stamp }, &txn, &mut (), None)
+                .unwrap();
         }
         let (disks, promise) = (&servers[server].disks, recovered.promise);
         disks.state.wipe();
@@ -32,7 +36,7 @@ fn imported(seed: u64) -> (World, [usize; 3]) {
     world.write_through(ahead, "late", 2);
     world.orphan_a_write(ahead);
     world.kill(exact);
-    (0..3).for_each(|server| world.import(server));
+    (0..3).for_each(|server| world.import(server, 0));
     (world, [behind, exact, ahead])
 }
 
@@ -81,4 +85,17 @@ fn an_import_that_is_ahead_gives_way_to_a_leader_that_needs_it_for_a_quorum() {
         assert!(!world.finds(ahead, "/orphan"));
         world.finish();
     }
+}
+
+#[test]
+fn of_two_imports_that_differ_at_one_zxid_the_leaders_stays() {
+    let (mut world, [leader, ..]) = ensemble(Shape::plain(3), 0);
+    let client = world.client_of(leader);
+    world.succeed(client, Call::create("/timed"));
+    world.run_for(ms(10));
+    (0..3).for_each(|server| world.kill(server));
+    (0..3).for_each(|server| world.import(server, i64::from(server == 0)));
+    world.bring_up(&[0, 1, 2]);
+    assert_eq!(world.seen(Seen::SnapshotInstalled), 1);
+    world.finish();
 }

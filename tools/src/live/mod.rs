@@ -1,6 +1,7 @@
-//! The commands that ask running servers about themselves. They open no session, so they also
-//! work without a quorum.
+//! The commands that ask running servers about themselves. But for `ensemble` they open no
+//! session, so they also work without a quorum.
 
+pub mod ensemble;
 pub mod http;
 pub mod leader;
 pub mod status;

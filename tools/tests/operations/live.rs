@@ -1,4 +1,4 @@
-//! `status`, `top`, `leader transfer` and `snapshot take`.
+//! `status`, `top`, `leader transfer`, `ensemble` and `snapshot take`.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener};
@@ -240,4 +240,23 @@ fn snapshot_take_asks_the_named_server_and_no_other_process() {
     let arguments = format!("--server {tunnel} snapshot take {AS_SUPER}");
     assert_one_line(run(site.home.path(), &arguments, 2), "another server");
     assert_eq!([0, 1, 2].map(snapshots), [1, 0, 0]);
+}
+
+#[test]
+fn ensemble_lists_adds_and_removes_members() {
+    let site = Site::start(3, "reconfigEnabled=true");
+    let ensemble = |arguments: &str, status| {
+        run(site.home.path(), &format!("ensemble {arguments} --server {}", site.address(0)), status)
+    };
+    assert!(ensemble("list", 0).contains("Voters: 3. Observers: 0."));
+    assert!(ensemble("remove 3", 2).contains("no permission"));
+    assert!(ensemble(&format!("remove 9 {AS_SUPER}"), 2).contains("server 9 is not a member"));
+    assert!(ensemble(&format!("remove 2 3 {AS_SUPER}"), 2).contains("needs two voters"));
+    assert!(ensemble("add 3=host:1:2", 2).contains("CLIENT_PORT"));
+    assert!(ensemble(&format!("remove 3 {AS_SUPER}"), 0).contains("Voters: 2. Observers: 0."));
+
+    let Addresses { peer, client, .. } = site.ensemble.members[2].addresses;
+    let add = format!("add server.3={peer}:3:observer;{client} {AS_SUPER}");
+    assert!(ensemble(&add, 0).contains("Voters: 2. Observers: 1."));
+    assert!(ensemble(&add, 0).contains("Nothing to do"));
 }
