@@ -105,7 +105,14 @@ impl Planner {
     ) -> Result<Planned, Malformed> {
         let Self { rules, overlay, scratch, complaints, outlook } = self;
         overlay.advance(state.zxid, stamp.zxid);
-        let steps = StepPlanner { state, overlay, rules, complaints, outlook: outlook.as_ref(), unix_ms: stamp.unix_ms };
+        let steps = StepPlanner {
+            state,
+            overlay,
+            rules,
+            complaints,
+            outlook: outlook.as_ref(),
+            unix_ms: stamp.unix_ms,
+        };
         let header = TxnHeader { origin, ..TxnHeader::UNASKED };
         let mut plan = Plan { steps, stamp, header, out };
         match *intent {
