@@ -22,7 +22,10 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "zabr
 
 _MAIN_CLASS = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
 _CARRIER = "pyspark==4.1.4"
-_JAR_PREFIXES = ("zookeeper", "metrics-core", "snappy", "commons-io", "commons-cli", "netty")
+_JAR_PREFIXES = (
+    *("zookeeper", "metrics-core", "snappy", "commons-io", "commons-cli", "netty"),
+    "curator",  # For the compatibility tests.
+)
 _LOGGING_JARS = [Path(f"/usr/share/java/slf4j-{part}.jar") for part in ("api", "simple")]
 
 

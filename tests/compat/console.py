@@ -10,7 +10,8 @@ ANSWER_SECONDS = 30
 
 
 class Console:
-    def __init__(self, command):
+    def __init__(self, command, answer_seconds=ANSWER_SECONDS):
+        self._answer_seconds = answer_seconds
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
@@ -22,7 +23,7 @@ class Console:
 
     def expect(self, *patterns):
         """Waits for all the patterns, in any order, and discards the output up to the last."""
-        deadline = time.monotonic() + ANSWER_SECONDS
+        deadline = time.monotonic() + self._answer_seconds
         output = self._process.stdout.fileno()
         while not all(found := [re.search(one, self._unread, re.M) for one in patterns]):
             ready, _, _ = select.select([output], [], [], max(0, deadline - time.monotonic()))
@@ -38,6 +39,6 @@ class Console:
     def close(self):
         """Ends the input, on which the clients exit."""
         try:
-            self._process.communicate(timeout=ANSWER_SECONDS)
+            self._process.communicate(timeout=self._answer_seconds)
         finally:
             self._process.kill()

@@ -8,6 +8,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import jvm
 import zookeeper
 
 HOST = "127.0.0.1"
@@ -15,7 +16,6 @@ HOST = "127.0.0.1"
 SUPER_DIGEST = "super:lK75jTNcA+U9vtVEw5vB51mj/w4="
 START_SECONDS = 90
 
-_QUICK_JVM = ["-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 _SETTINGS = {
     "tickTime": 2000,
     "initLimit": 10,
@@ -35,7 +35,7 @@ def subject():
 
 def command(kind, config, properties=()):
     if kind == "zookeeper":
-        return zookeeper.server_command(config, [*_QUICK_JVM, *properties])
+        return zookeeper.server_command(config, [*jvm.QUICK, *properties])
     return [os.environ["COMPAT_ZABRA"], str(config), *properties]
 
 
@@ -128,3 +128,16 @@ def running(kind, size, directory: Path, settings=None, properties=()):
 
 def in_mode(servers, mode):
     return next(server for server in servers if server.mode() == mode)
+
+
+def hosts(servers):
+    return ",".join(server.address for server in servers)
+
+
+def wait_until(condition, seconds=60, pause=0.01):
+    """Gives the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(pause)
+    return value

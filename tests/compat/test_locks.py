@@ -15,6 +15,7 @@ from kazoo.security import CREATOR_ALL_ACL
 
 import servers
 from console import Console
+from servers import wait_until
 
 JARS = ("curator-recipes", "curator-framework", "curator-client", "slf4j-nop")
 PATIENCE = 60
@@ -29,7 +30,7 @@ while :; do wait; done
 
 
 def zabractl(ensemble, *arguments):
-    hosts = ",".join(server.address for server in ensemble)
+    hosts = servers.hosts(ensemble)
     return [os.environ["COMPAT_ZABRACTL"], "--server", hosts, *map(str, arguments)]
 
 
@@ -47,13 +48,6 @@ def started(ensemble, *arguments):
             process.kill()
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def process_ids(note):
     wait_until(note.exists)
     return note.read_text().split()
@@ -69,7 +63,7 @@ def any_runs(ids):
 
 @contextmanager
 def kazoo_client(ensemble):
-    with closing(KazooClient(",".join(server.address for server in ensemble))) as client:
+    with closing(KazooClient(servers.hosts(ensemble))) as client:
         client.start(PATIENCE)
         try:
             yield client
@@ -119,7 +113,7 @@ class Curator:
     def __init__(self, ensemble, path):
         jars = ":".join(f"/usr/share/java/{name}.jar" for name in JARS)
         source = Path(__file__).with_name("CuratorLock.java")
-        hosts = ",".join(server.address for server in ensemble)
+        hosts = servers.hosts(ensemble)
         self._console = Console(
             ["java", "-XX:TieredStopAtLevel=1", "-cp", jars, source, hosts, path]
         )
