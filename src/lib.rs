@@ -5,6 +5,7 @@
 //! `docs/architecture.md` is the map.
 
 pub mod admin;
+pub mod audit;
 pub mod clock;
 pub mod config;
 pub mod frontend;

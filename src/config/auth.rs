@@ -253,9 +253,6 @@ fn audit(entries: &mut Entries) -> Result<Option<AuditTarget>, ConfigError> {
         }
         return Ok(None);
     }
-    if class.is_none() {
-        return Err(entries.error("audit.enable: the audit log is not implemented"));
-    }
     if let Some(entry) = class.filter(|entry| entry.value != AUDIT_CLASS) {
         return Err(entry.error("a Java class cannot be loaded; remove this, and set audit.file"));
     }

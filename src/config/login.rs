@@ -66,7 +66,15 @@ pub(super) fn honour(
 ) -> Result<(), ConfigError> {
     let file = JaasFile::read(entries, read)?;
     clients(config, file.as_ref(), entries, read)?;
-    peers(config, file.as_ref(), entries)
+    peers(config, file.as_ref(), entries)?;
+    // A property that the file refers to is not an unknown key.
+    let modules = file.iter().flat_map(|file| &file.sections).flat_map(|section| &section.modules);
+    for (_, value) in modules.flat_map(|module| &module.options) {
+        entries.by_key.retain(|key, _| {
+            super::support::is_known(key) || !value.contains(&format!("${{{key}}}"))
+        });
+    }
+    Ok(())
 }
 
 fn section_name(entries: &mut Entries, key: &'static str, default: &str) -> String {
@@ -209,9 +217,13 @@ fn peers(
     }
     let secret = Vec::from_iter(passwords).join("\n");
     if secret.trim().is_empty() {
+        if config.tls.authenticates_peers() {
+            met(entries, "sslQuorum");
+            return Ok(());
+        }
         return Err(asked.error(format_args!(
             "servers cannot use Kerberos between them, and no DIGEST password is in a {learner} \
-             or {server} section of the JAAS file; {}",
+             or {server} section of the JAAS file; use sslQuorum, or {}",
             super::support::SECRET_REMEDY
         )));
     }

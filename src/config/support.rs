@@ -85,6 +85,10 @@ fn rules_for(key: &str) -> impl Iterator<Item = (When, Verdict)> {
     RULES.iter().filter(move |rule| rule.2.split(' ').any(matches)).map(|rule| (rule.0, rule.1))
 }
 
+pub(super) fn is_known(key: &str) -> bool {
+    rules_for(key).next().is_some()
+}
+
 /// A switch that is neither on nor off is malformed, whether or not its feature is built.
 pub(super) fn check_switches(entries: &Entries) -> Result<(), ConfigError> {
     for entry in entries.by_key.values() {
@@ -111,7 +115,7 @@ pub(super) fn honour(config: &Config, entries: &mut Entries) -> Result<(), Confi
 fn apply_rules(entries: &mut Entries) -> Result<(), ConfigError> {
     let mut verdicts: Vec<(Verdict, String)> = Vec::new();
     for (key, entry) in std::mem::take(&mut entries.by_key) {
-        if rules_for(&key).next().is_none() {
+        if !is_known(&key) {
             let nearest = nearest_key(&key, &entries.asked);
             entries.warn(entry, format_args!("unknown key, ignored; the nearest is {nearest}"));
             continue;

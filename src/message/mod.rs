@@ -7,6 +7,7 @@
 mod delivery;
 mod submission;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crossbeam::queue::ArrayQueue;
@@ -16,6 +17,7 @@ use crossbeam::utils::CachePadded;
 pub use delivery::{Delivery, Notice, Receipt};
 pub use submission::{Item, Route, Submission};
 
+use crate::audit::Trail;
 use crate::state::State;
 
 slotmap::new_key_type! {
@@ -38,6 +40,7 @@ const QUEUED_BATCHES: usize = 256;
 pub struct Exchange {
     state: ShardedLock<State>,
     pub ports: Vec<Port>,
+    pub audit: Option<Arc<Trail>>,
 }
 
 /// One frontend's queues.
@@ -56,7 +59,11 @@ impl Exchange {
             is_watching: CachePadded::default(),
         };
         let ports = std::iter::repeat_with(port).take(frontends).collect();
-        Self { state: ShardedLock::new(state), ports }
+        Self { state: ShardedLock::new(state), ports, audit: None }
+    }
+
+    pub fn audited(self, audit: Option<Arc<Trail>>) -> Self {
+        Self { audit, ..self }
     }
 
     /// Hold the guard for a bounded run of work, and never across a system call.

@@ -101,9 +101,15 @@ impl Applier<'_> {
         let asker = if txn.header.origin == self.id && self.outbox.awaits_txn() {
             // This write committed after any sync before it was asked for, which confirms that too.
             self.answer_local(u64::MAX);
+            if let Some(trail) = &self.exchange.audit {
+                trail.record(stamp.unix_ms, txn, self.outbox.oldest_intent());
+            }
             let asker = self.outbox.pop(|_, _| {}).filter(|asker| could_answer(txn, asker));
             Some(asker.ok_or(Stop::FalseAnswer(stamp.zxid))?)
         } else {
+            if let Some(trail) = &self.exchange.audit {
+                trail.record(stamp.unix_ms, txn, None);
+            }
             None
         };
         let session = txn.header.session;

@@ -84,6 +84,13 @@ impl Outbox {
         })
     }
 
+    /// The oldest item's intent, if it goes to the leader.
+    pub fn oldest_intent(&self) -> Option<&[u8]> {
+        let pending = self.queue.front()?;
+        let item = pending.items.front().filter(|item| item.route == Route::Leader)?;
+        Some(&pending.for_leader[..item.len as usize])
+    }
+
     /// Takes the oldest item, and passes its intent to `handle` if it is local.
     #[inline]
     pub fn pop(&mut self, handle: impl FnOnce(Asker, &[u8])) -> Option<Asker> {

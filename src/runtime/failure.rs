@@ -19,6 +19,11 @@ pub(super) enum Failure {
     Secret { path: PathBuf, problem: String },
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error("cannot open the audit log {0:?}: {1}; set audit.file to a file that can be written")]
+    Audit(PathBuf, io::Error),
+    #[cfg(feature = "kerberos")]
+    #[error("cannot accept Kerberos logins: {0}; check keyTab and principal in the JAAS file")]
+    Kerberos(String),
     #[error("{0:?} is in use by another server; stop that one, or give this one its own dataDir")]
     Locked(PathBuf),
     #[error(
@@ -57,8 +62,10 @@ impl Failure {
     /// ZooKeeper's statuses, which supervisors may tell apart.
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::Config(_) | Self::Secret { .. } | Self::Store(_) => 2,
+            Self::Config(_) | Self::Secret { .. } | Self::Store(_) | Self::Audit(..) => 2,
             Self::Locked(_) | Self::ZooKeeperData(_) | Self::Damage(_) | Self::Recovery(_) => 3,
+            #[cfg(feature = "kerberos")]
+            Self::Kerberos(_) => 2,
             Self::PeerPort(..) => 14,
             _ => 1,
         }

@@ -1,5 +1,6 @@
 //! Threads, sockets, files, clocks and signals: all that the rest of the crate leaves out.
 
+mod audit;
 mod cli;
 mod clients;
 mod data_dirs;
@@ -9,6 +10,8 @@ mod event_loop;
 mod failure;
 mod http;
 mod inspect;
+#[cfg(feature = "kerberos")]
+mod kerberos;
 mod mailbox;
 mod net;
 mod peers;

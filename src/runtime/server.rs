@@ -12,6 +12,7 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::audit::AuditLog;
 use super::cli::read_small_file;
 use super::clients::{Census, ClientPort, ConnectionLimits, accept_clients};
 use super::data_dirs::DataDirs;
@@ -75,6 +76,9 @@ struct Running {
 }
 
 pub(super) fn run(config: Config) -> Result<(), Failure> {
+    #[cfg(feature = "kerberos")]
+    super::kerberos::prepare(&config)?;
+    let mut audit = AuditLog::open(&config)?;
     let (sender, endings) = flume::unbounded();
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let ending = Ending(sender.clone());
@@ -109,7 +113,8 @@ pub(super) fn run(config: Config) -> Result<(), Failure> {
     let (nodes, zxid) = (opened.state.tree().node_count(), opened.state.zxid());
     tracing::info!("recovered {nodes} nodes, up to {zxid}, in {:.0?}", began.elapsed());
 
-    let running = start(Arc::new(config), opened, secret, entrances, &ending)?;
+    let running = start(Arc::new(config), opened, secret, entrances, audit.as_ref(), &ending)?;
+    audit.iter_mut().for_each(AuditLog::record_start);
     // Not waiting for a quorum, which the first unit of an ensemble would never get.
     tell_systemd(NotifyState::Ready);
     endings.recv().expect("this thread holds a sender")?;
@@ -145,6 +150,7 @@ fn start(
     opened: Opened<zabra_wal::OsDisk>,
     secret: Vec<u8>,
     Entrances { listener, secure_listener, http, tls }: Entrances,
+    audit: Option<&AuditLog>,
     ending: &Ending,
 ) -> Result<Running, Failure> {
     let Opened { state, recovered, replayed_bytes, log_writer, file_worker } = opened;
@@ -153,11 +159,13 @@ fn start(
     let processors = thread::available_parallelism().map_or(1, NonZero::get);
     let threads = config.threads.unwrap_or((processors - 1).clamp(1, MOST_DEFAULT_LOOPS));
     let limits = connection_limits(&config, threads);
-    let exchange = Arc::new(Exchange::new(state, threads));
+    let exchange = Arc::new(Exchange::new(state, threads).audited(audit.map(|a| a.trail.clone())));
     let (senders, inboxes): (Vec<_>, Vec<_>) = (0..threads).map(|_| flume::unbounded()).unzip();
     let mailbox = |letters| Ok(Mailbox { letters, doorbell: Arc::new(Doorbell::new()?) });
     let mailboxes = senders.into_iter().map(mailbox).collect::<Result<Vec<_>, Failure>>()?;
 
+    #[cfg(feature = "kerberos")]
+    super::kerberos::start(&config, &mailboxes)?;
     let peer_ports = PeerPorts::open(&config, &mailboxes[0])?;
     let (memberships, settled) = flume::unbounded();
     let log = start_log(log_writer, mailboxes[0].clone(), ending.clone())?;

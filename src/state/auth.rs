@@ -132,6 +132,10 @@ impl<'a> Identities<'a> {
         shown.map(|(scheme, id)| (scheme, if scheme == DIGEST { user_of(id) } else { id }))
     }
 
+    pub fn address(self) -> Option<&'a [u8]> {
+        self.iter().find(|(scheme, _)| *scheme == IP).map(|(_, id)| id)
+    }
+
     pub fn has_scheme(self, scheme: &[u8]) -> bool {
         self.iter().any(|(own, _)| own == scheme)
     }
@@ -282,6 +286,22 @@ mod tests {
             |id| caller.identities().may(Perms::READ, &resolve(&caller, &[("ip", id)]).unwrap());
         assert!(may_read("10.1.2.3") && may_read("10.9.9.9/8") && may_read("0.0.0.0/0"));
         assert!(!may_read("10.1.2.4") && !may_read("10.2.0.0/16") && !may_read("::/0"));
+    }
+
+    #[test]
+    fn a_certificate_matches_by_its_whole_subject() {
+        let auth = Auth { x509_super_user: Some("CN=root".into()), ..Auth::default() };
+        let holder = |subject| {
+            let mut holder = caller();
+            assert!(holder.authenticate(Some(X509), None, &auth, None).is_err());
+            holder.add_certificate(subject, &auth);
+            assert!(holder.authenticate(Some(X509), None, &auth, None).is_ok());
+            holder
+        };
+        let acl = resolve(&holder("CN=ann,O=a"), &[("auth", "")]).unwrap();
+        let subjects = ["CN=ann,O=a", "CN=root", "CN=ann", "CN=root,O=a"];
+        let may_read = subjects.map(|subject| holder(subject).identities().may(Perms::READ, &acl));
+        assert_eq!(may_read, [true, true, false, false]);
     }
 
     #[test]
