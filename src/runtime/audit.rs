@@ -39,8 +39,7 @@ impl AuditLog {
                 Sink::File(path.clone(), file)
             }
         };
-        let user = config.auth.principal().map(String::from).or_else(|| std::env::var("USER").ok());
-        let user = user.unwrap_or_else(|| rustix::process::geteuid().as_raw().to_string());
+        let user = config.auth.principal().map_or_else(system_user, String::from);
         let (signals, signalled) = flume::unbounded();
         let waker = signals.clone();
         let trail = Arc::new(Trail::new(user, move || waker.send(false).unwrap_or_default()));
@@ -73,6 +72,17 @@ impl Drop for AuditLog {
             thread::sleep(PAUSE);
         }
     }
+}
+
+/// Containers often set no `USER`, and may have no name for theirs at all.
+fn system_user() -> String {
+    let uid = rustix::process::geteuid().as_raw().to_string();
+    let listed = || {
+        let users = fs::read_to_string("/etc/passwd").ok()?;
+        let own = users.lines().find(|line| line.split(':').nth(2) == Some(&uid))?;
+        own.split(':').next().map(String::from)
+    };
+    std::env::var("USER").ok().or_else(listed).unwrap_or(uid)
 }
 
 fn unix_ms() -> i64 {
