@@ -54,6 +54,14 @@ fn a_jaas_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_jaas_file_that_is_cut_short_is_refused_with_its_line() {
+    let whole = JAAS.replace("user_bob", "/* é */ user_bøb=\"\\17\\\"\" // ü\nuser_bob");
+    for (end, _) in whole[..=whole.find('}').unwrap()].char_indices().skip(1) {
+        assert_refused(SASL, &whole[..end], "jaas.conf:");
+    }
+}
+
+#[test]
 fn what_cannot_be_honoured_stops_the_start() {
     let required = "sessionRequireClientSASLAuth=true";
     let enforced = "enforce.auth.enabled=true\nenforce.auth.schemes";
