@@ -391,12 +391,10 @@ fn only_the_exact_word_drops_a_safeguard() {
 
 #[test]
 fn missing_protection_stops_the_start_only_when_switched_on() {
-    for (key, on, off) in [("authProvider.x", "com.example.SASLAuthenticationProvider", "")] {
-        let switched_on = minimal(&format!("{key}={on}"));
-        assert!(switched_on.parse().is_ok());
-        switched_on.fails("is not implemented");
-        assert_eq!(switched_on.with(&format!("{key}={off}")).load().unwrap().notices, []);
-    }
+    let switched_on = minimal("authProvider.x=com.example.SASLAuthenticationProvider");
+    assert!(switched_on.parse().is_ok());
+    switched_on.fails("is not implemented");
+    assert_eq!(switched_on.with("authProvider.x=").load().unwrap().notices, []);
 }
 
 #[test]

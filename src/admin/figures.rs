@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use siphasher::sip::SipHasher24;
 
 use super::{Mode, Reporter, Status};
+use crate::config::Transport;
 use crate::config::{Endpoint, Member, ServerId};
 use crate::histogram::Histogram;
 use crate::proto::Zxid;
@@ -42,6 +43,8 @@ pub struct Figures {
     pub members: Vec<MemberFigures>,
     pub http_address: Option<SocketAddr>,
     pub command_url: String,
+    #[serde(default)]
+    pub http_transport: Transport,
 }
 
 /// One `server.N` line, and what the answering server knows of that member.
@@ -102,6 +105,7 @@ impl Reporter {
             flush_latency: status.flush_latency.clone(),
             members: status.membership.members.iter().map(member).collect(),
             http_address: self.host.http_address,
+            http_transport: self.config.tls.admin_port,
             command_url: self.config.http.command_url.clone(),
         }
     }

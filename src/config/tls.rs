@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::entries::{Entries, Entry};
 use super::{Config, ConfigError, Endpoint, server_line};
 
@@ -39,7 +41,8 @@ pub struct Tls {
 }
 
 /// What a port takes from its callers.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Transport {
     #[default]
     Plain,

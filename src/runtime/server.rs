@@ -172,7 +172,7 @@ fn start(
     let fingerprint_key = Reporter::fingerprint_key(&secret);
     let start =
         Start { settings: (&*config).into(), recovered, replayed_bytes, secret, seed: random() };
-    let gate = tls.peers.map(|context| PeerGate::start(context, &config.tls, &mailboxes[0]));
+    let gate = tls.peers.map(|context| PeerGate::start(context, &config, &mailboxes[0]));
     let mut host = Some(ReplicaHost {
         replica: Replica::new(start, exchange.clone(), clock.now()),
         log: log.0.clone(),

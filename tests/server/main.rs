@@ -24,5 +24,6 @@ mod reconfig;
 mod sessions;
 mod start;
 mod systemd;
+mod tls;
 mod watches;
 mod words;

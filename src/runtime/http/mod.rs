@@ -1,4 +1,4 @@
-//! The HTTP ports and their thread. No async code runs anywhere else in the server.
+//! The HTTP ports and their thread. Only they and TLS handshakes have async code.
 
 mod actions;
 mod routes;

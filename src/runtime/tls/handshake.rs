@@ -57,6 +57,8 @@ pub(super) enum Expected<'a> {
     Called(&'a [String]),
     /// One of these hosts, if it resolves to the address.
     Among(&'a [String]),
+    /// Any host that resolves to the address.
+    Anyone,
 }
 
 /// Threads for the handshakes of one kind of port.
@@ -227,10 +229,10 @@ async fn identify(
             return Ok(Some(subject));
         }
         Some(Expected::Among(listed)) => listed,
-        Some(Expected::Called(_)) => &[],
+        Some(Expected::Called(_) | Expected::Anyone) => &[],
     };
     let mut names: Vec<_> = listed.iter().filter(|host| hosts.has(host)).collect();
-    if context.profile.resolves_names {
+    if context.profile.resolves_names || matches!(expected, Some(Expected::Anyone)) {
         names.extend(hosts.names.iter().filter(|n| !n.contains('*')).take(MAX_RESOLVED_NAMES));
     }
     for name in names {

@@ -8,7 +8,7 @@ use tokio::task::AbortHandle;
 
 use super::context::Context;
 use super::handshake::{Expected, Handshakes, accept_from, adopt, connect};
-use crate::config::{Endpoint, ServerId, Tls, Transport};
+use crate::config::{Config, Endpoint, ServerId, Transport};
 use crate::runtime::failure::Failure;
 use crate::runtime::mailbox::{Letter, Mailbox};
 
@@ -20,16 +20,23 @@ pub(in crate::runtime) struct PeerGate {
     handshakes: Handshakes,
     transport: Transport,
     dials_with_tls: bool,
+    /// A server that is about to join is on no line yet.
+    takes_newcomers: bool,
     replica: Mailbox,
     callers: VecDeque<AbortHandle>,
 }
 
 impl PeerGate {
-    pub fn start(context: Arc<Context>, tls: &Tls, replica: &Mailbox) -> Result<Self, Failure> {
+    pub fn start(
+        context: Arc<Context>,
+        config: &Config,
+        replica: &Mailbox,
+    ) -> Result<Self, Failure> {
         Ok(Self {
             handshakes: Handshakes::start(context, 1, 0)?,
-            transport: tls.peer_port,
-            dials_with_tls: tls.dials_with_tls,
+            transport: config.tls.peer_port,
+            dials_with_tls: config.tls.dials_with_tls,
+            takes_newcomers: config.reconfig.is_enabled,
             replica: replica.clone(),
             callers: VecDeque::new(),
         })
@@ -46,13 +53,14 @@ impl PeerGate {
         let peers = contacts.iter().filter(|(id, _)| dialled.is_none_or(|dialled| dialled == **id));
         let hosts: Vec<_> = peers.flat_map(|(_, at)| at).map(|at| at.host.clone()).collect();
         let (context, replica) = (self.handshakes.context.clone(), self.replica.clone());
-        let (transport, dials_with_tls) = (self.transport, self.dials_with_tls);
+        let Self { transport, dials_with_tls, takes_newcomers, .. } = *self;
         let handshake = async move {
             match dialled {
                 Some(_) if dials_with_tls => connect(&context, adopt(stream)?, &hosts).await,
                 Some(_) => Ok(stream.into()),
                 None => {
-                    let expected = Expected::Among(&hosts);
+                    let expected =
+                        if takes_newcomers { Expected::Anyone } else { Expected::Among(&hosts) };
                     accept_from(&context, adopt(stream)?, transport, expected).await?.into_socket()
                 }
             }

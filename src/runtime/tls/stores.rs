@@ -163,7 +163,7 @@ fn read_pem(bytes: &[u8], password: &str, wanted: Wanted) -> Result<Contents, Pr
     let text = String::from_utf8_lossy(bytes).replace('\u{feff}', "");
     // Files joined by a script may lack the line end at a seam.
     let text = text.replace("----------", "-----\n-----");
-    let text: String = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
+    let text: String = text.split(['\r', '\n']).flat_map(|line| [line.trim(), "\n"]).collect();
     if !text.contains("-----BEGIN ") {
         return Err(if text.trim().is_empty() { Problem::Damaged } else { Problem::UnknownFormat });
     }

@@ -9,11 +9,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::{Agent, Body};
+use zabra::config::Transport;
 
 use super::survey::{DEFAULT_TIMEOUT, Member};
 use super::table::printable;
 use super::words::Answer;
-use crate::connection::Connection;
+use crate::connection::{Bridge, Connection, Destination};
 
 /// The server gives up first: on a snapshot after an hour, and on all else much sooner.
 pub const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(3660);
@@ -23,6 +24,8 @@ pub struct HttpPort {
     name: String,
     url: String,
     authorization: Option<String>,
+    /// With TLS, `url` leads here.
+    bridge: Option<Bridge>,
 }
 
 impl HttpPort {
@@ -34,11 +37,18 @@ impl HttpPort {
             Answer::Summary(_) => bail!("{name} is not a Zabra server; use its own tools for this"),
             Answer::None(cause) => bail!("{name} cannot be asked: {cause}"),
         };
-        let Some(credentials) = connection.credentials()? else {
-            bail!(
+        let tls = connection.tls.load()?.filter(|_| figures.http_transport != Transport::Plain);
+        ensure!(
+            tls.is_some() || figures.http_transport != Transport::Tls,
+            "{name} serves HTTP only over TLS; give --tls-ca, and its TLS port in --server"
+        );
+        let authorization = match connection.credentials()? {
+            Some(credentials) => format!("Basic {}", BASE64_STANDARD.encode(credentials)),
+            None if tls.is_some() => "x509".into(),
+            None => bail!(
                 "this needs the super user's credentials, or those of one who has all permissions \
                  on /; put USER:PASSWORD in ZABRA_AUTH or an --auth-file"
-            );
+            ),
         };
         let Some(bound) = figures.http_address else {
             bail!("{name} has no HTTP port; remove admin.enableServer=false from its settings");
@@ -53,15 +63,28 @@ impl HttpPort {
         };
         let settings = Agent::config_builder().proxy(None).max_redirects(0);
         let settings = settings.http_status_as_error(false).timeout_connect(Some(DEFAULT_TIMEOUT));
-        let url = format!("http://{address}/{}", figures.command_url.trim_start_matches('/'));
-        let mut port = Self { agent: settings.build().into(), name, url, authorization: None };
+        let open_bridge = |tls| {
+            let (address, name) = (address.to_string(), member.address.clone().unwrap_or_default());
+            Bridge::open(Destination {
+                address,
+                name,
+                tls: Some(tls),
+                login: None,
+                timeout: DEFAULT_TIMEOUT,
+            })
+        };
+        let bridge = tls.map(open_bridge).transpose()?;
+        let way_in = bridge.as_ref().map_or(address, |bridge| bridge.address);
+        let url = format!("http://{way_in}/{}", figures.command_url.trim_start_matches('/'));
+        let agent = settings.build().into();
+        let mut port = Self { agent, name, url, authorization: None, bridge };
         let there = port.call::<Value>(Method::GET, "figures", DEFAULT_TIMEOUT)?;
         ensure!(
             there["instance"] == figures.instance,
             "another server than {} answers at {address}; run this on that server's host",
             port.name
         );
-        port.authorization = Some(format!("Basic {}", BASE64_STANDARD.encode(credentials)));
+        port.authorization = Some(authorization);
         Ok(port)
     }
 
@@ -79,7 +102,7 @@ impl HttpPort {
 
     /// Any status but 200 is an error. `timeout` includes reading the body.
     pub fn send(&self, method: Method, command: &str, timeout: Duration) -> Result<Response<Body>> {
-        let Self { agent, name, url, authorization } = self;
+        let Self { agent, name, url, authorization, bridge } = self;
         let mut request = Request::builder().method(method).uri(format!("{url}/{command}"));
         if let Some(authorization) = authorization {
             request = request.header("Authorization", authorization);
@@ -89,6 +112,9 @@ impl HttpPort {
             .with_context(|| format!("{name} gave a bad URL; check admin.commandURL"))?;
         let request = agent.configure_request(request).timeout_global(Some(timeout)).build();
         let mut response = agent.run(request).map_err(|error| {
+            if let Some(trouble) = bridge.as_ref().and_then(Bridge::take_trouble) {
+                return trouble.into();
+            }
             let url = printable(url);
             anyhow!("cannot reach {name} at {url}: {error}; check its admin.serverAddress")
         })?;

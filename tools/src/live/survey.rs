@@ -11,7 +11,7 @@ use zabra::admin::{Figures, MemberFigures, Mode};
 
 use super::table::printable;
 use super::words::{self, Answer, LATE, Summary};
-use crate::connection::{Connection, seconds};
+use crate::connection::{Connection, Tls, seconds};
 
 const DEFAULT_PORT: u16 = 2181;
 const MAX_SERVERS: usize = 255;
@@ -90,7 +90,9 @@ pub fn survey(connection: &Connection, timeout: Duration) -> Result<Vec<Member>>
     let timeout = timeout.max(Duration::from_millis(1));
     let addresses = addresses(&connection.server)?;
     let mut members: Vec<Member> = Vec::new();
-    for (address, answer) in addresses.iter().zip(ask_all(&addresses, timeout)) {
+    for (address, answer) in
+        addresses.iter().zip(ask_all(&addresses, connection.tls.load()?, timeout))
+    {
         let address = Some(address.clone());
         let mut member = Member { id: None, address, is_named: true, answer, hearsay: None };
         member.id = member.figures().map(|figures| figures.id);
@@ -157,7 +159,8 @@ fn add_unnamed(members: &mut Vec<Member>, timeout: Duration) {
             members.push(Member::unnamed(id, None, answer));
         }
     }
-    let answers = ask_all(&addresses, timeout);
+    // Server lines give the plain ports.
+    let answers = ask_all(&addresses, None, timeout);
     for ((id, address), answer) in ids.into_iter().zip(addresses).zip(answers) {
         let answer = match answer {
             Answer::Zabra(figures, _) if figures.id != id => {
@@ -176,11 +179,12 @@ impl Member {
 }
 
 /// Each on a thread that is left behind if it is late, since a resolver takes no timeout.
-fn ask_all(addresses: &[String], timeout: Duration) -> Vec<Answer> {
+fn ask_all(addresses: &[String], tls: Option<Tls>, timeout: Duration) -> Vec<Answer> {
     let deadline = Instant::now() + timeout;
     let ask = |address: &String| {
         let ((sender, answer), address) = (mpsc::channel(), address.clone());
-        thread::spawn(move || sender.send(words::ask(&address, timeout)).ok());
+        let tls = tls.clone();
+        thread::spawn(move || sender.send(words::ask(&address, tls.as_ref(), timeout)).ok());
         answer
     };
     let take = |answer: mpsc::Receiver<_>| {

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use zabra::admin::{FIGURES_WORD, Figures, Mode};
 
+use crate::connection::Tls;
+
 const MAX_ANSWER_BYTES: u64 = 1 << 20;
 
 pub enum Answer {
@@ -41,17 +43,19 @@ pub struct Summary {
 }
 
 /// Begins with `srvr`, since ZooKeeper logs a warning for each word that it does not know.
-pub fn ask(address: &str, timeout: Duration) -> Answer {
-    let (text, route) = match connect(address, timeout).and_then(|s| exchange(s, "srvr", timeout)) {
-        Ok(answered) => answered,
-        Err(error) => return Answer::None(cause(&error)),
-    };
+pub fn ask(address: &str, tls: Option<&Tls>, timeout: Duration) -> Answer {
+    let tls = tls.zip(Some(address));
+    let (text, route) =
+        match connect(address, timeout).and_then(|s| exchange(s, tls, "srvr", timeout)) {
+            Ok(answered) => answered,
+            Err(error) => return Answer::None(cause(&error)),
+        };
     let Some(summary) = summary(&text) else {
         return Answer::None("it does not answer as a client port does".into());
     };
     if summary.mode == Mode::Looking || text.contains("-zabra-") {
         let stream = TcpStream::connect_timeout(&route.server, timeout);
-        let text = stream.and_then(|stream| exchange(stream, FIGURES_WORD, timeout));
+        let text = stream.and_then(|stream| exchange(stream, tls, FIGURES_WORD, timeout));
         if let Some(figures) = text.ok().and_then(|(text, _)| serde_json::from_str(&text).ok()) {
             return Answer::Zabra(figures, route);
         }
@@ -68,13 +72,26 @@ fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
     result
 }
 
-fn exchange(mut stream: TcpStream, word: &str, timeout: Duration) -> io::Result<(String, Route)> {
+fn exchange(
+    stream: TcpStream,
+    tls: Option<(&Tls, &str)>,
+    word: &str,
+    timeout: Duration,
+) -> io::Result<(String, Route)> {
     let route = Route { local: stream.local_addr()?.ip(), server: stream.peer_addr()? };
     stream.set_read_timeout(Some(timeout))?;
+    let text = match tls {
+        Some((tls, address)) => say(tls.wrap(stream, address)?, word),
+        None => say(stream, word),
+    };
+    Ok((text?, route))
+}
+
+fn say(mut stream: impl Read + Write, word: &str) -> io::Result<String> {
     stream.write_all(word.as_bytes())?;
     let mut bytes = Vec::new();
     stream.take(MAX_ANSWER_BYTES).read_to_end(&mut bytes)?;
-    Ok((String::from_utf8_lossy(&bytes).into(), route))
+    Ok(String::from_utf8_lossy(&bytes).into())
 }
 
 pub const LATE: &str = "no answer in time";
@@ -82,7 +99,7 @@ pub const LATE: &str = "no answer in time";
 fn cause(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => LATE.into(),
-        io::ErrorKind::Other => error.to_string(),
+        io::ErrorKind::Other | io::ErrorKind::InvalidData => error.to_string(),
         kind => kind.to_string(),
     }
 }

@@ -80,7 +80,8 @@ impl<'a> Wire<'a> {
         // This server may be behind the one that the shell's own session has.
         greeting.push(OpCode::Sync, |out| out.put_bytes(b"/"));
 
-        let hosts = connection.server.split(',').map(|host| {
+        let servers = connection.connect_string()?;
+        let hosts = servers.split(',').map(|host| {
             let host = host.trim().trim_start_matches("tcp://");
             host.split_once('/').map_or(host, |(host, _chroot)| host)
         });

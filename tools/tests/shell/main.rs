@@ -5,4 +5,5 @@ mod session;
 mod subtrees;
 mod support;
 mod terminal;
+mod tls;
 mod transfer;
