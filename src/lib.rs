@@ -19,3 +19,4 @@ pub mod snapshot;
 pub mod state;
 pub mod tree;
 pub mod zab;
+pub mod zookeeper;

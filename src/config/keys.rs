@@ -32,6 +32,11 @@ fn storage(config: &mut Config, entries: &mut Entries) -> Result<(), ConfigError
     config.data_log_dir = entries.path("dataLogDir")?.unwrap_or_else(|| config.data_dir.clone());
     config.force_sync =
         !unsafe_word(entries, "forceSync", ["yes", "no"], "a crash can lose acknowledged writes");
+    set(&mut config.create_directories, entries.switch("datadir.autocreate")?);
+    set(&mut config.create_database, entries.switch("db.autocreate")?);
+    set(&mut config.trust_empty_snapshot, entries.switch("snapshot.trust.empty")?);
+    set(&mut config.check_zookeeper_digests, entries.switch("digest.enabled")?);
+    set(&mut config.emulate_353_ttl, entries.switch("emulate353TTLNodes")?);
     config.snap_count = snapshot_trigger(entries, "snapCount")?;
     config.snap_log_bytes = snapshot_trigger(entries, "snapSizeLimitInKb")?.map(|kib| kib << 10);
 

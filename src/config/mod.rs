@@ -76,11 +76,20 @@ pub fn parse(
 impl Parsed {
     /// Refuses what would run with less protection than was asked for, and warns of the rest.
     pub fn honour(
-        mut self,
+        self,
         read: impl Fn(&Path) -> io::Result<Vec<u8>>,
     ) -> Result<Loaded, ConfigError> {
-        login::honour(&mut self.config, &mut self.rest, &read)?;
-        support::honour(&self.config, &mut self.rest)?;
-        Ok(Loaded { config: self.config, notices: self.rest.notices })
+        let (loaded, verdict) = self.review(read);
+        verdict.map(|()| loaded)
+    }
+
+    /// Like [`honour`](Self::honour), but a refusal comes with what was found before it.
+    pub fn review(
+        mut self,
+        read: impl Fn(&Path) -> io::Result<Vec<u8>>,
+    ) -> (Loaded, Result<(), ConfigError>) {
+        let verdict = login::honour(&mut self.config, &mut self.rest, &read)
+            .and_then(|()| support::honour(&self.config, &mut self.rest));
+        (Loaded { config: self.config, notices: self.rest.notices }, verdict)
     }
 }

@@ -79,6 +79,16 @@ pub struct Config {
     pub snap_log_bytes: Option<u64>,
     /// `autopurge.snapRetainCount`.
     pub retained_snapshots: usize,
+    /// `datadir.autocreate`.
+    pub create_directories: bool,
+    /// `db.autocreate`: whether empty servers may begin a history without an `initialize` file.
+    pub create_database: bool,
+    /// `snapshot.trust.empty`.
+    pub trust_empty_snapshot: bool,
+    /// `digest.enabled`: whether an import checks ZooKeeper's digests.
+    pub check_zookeeper_digests: bool,
+    /// `emulate353TTLNodes`.
+    pub emulate_353_ttl: bool,
 
     /// `io.driver`.
     pub driver: DriverChoice,
@@ -141,6 +151,11 @@ impl Default for Config {
             snap_count: None,
             snap_log_bytes: None,
             retained_snapshots: 3,
+            create_directories: true,
+            create_database: true,
+            trust_empty_snapshot: false,
+            check_zookeeper_digests: true,
+            emulate_353_ttl: false,
             driver: DriverChoice::Auto,
             threads: None,
             pin_threads: false,
@@ -163,6 +178,8 @@ impl fmt::Debug for Config {
             }};
         }
         show! {
+            create_directories create_database trust_empty_snapshot check_zookeeper_digests
+            emulate_353_ttl
             auth
             id standalone membership reconfig data_dir data_log_dir client_address listen_backlog
             quorum_listen_on_all_ips quorum_secret_file quorum_timeout tick init_limit sync_limit

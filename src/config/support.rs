@@ -34,14 +34,11 @@ const OFF: When = Not(&["0", "-1"]);
 const RULES: &[(When, Verdict, &str)] = &[
     (Set, Refuse("this authentication provider"), "authProvider.*"),
 
-    (Is(true), Warn("TTL nodes of ZooKeeper 3.5.3 will not be recognised"), "emulate353TTLNodes"),
     (Is(true), Warn("restoring over HTTP will be refused; use `zabractl restore`"), "admin.restore.enabled"),
     (Is(true), Warn("X-Forwarded-For will be ignored"), "IPAuthenticationProvider.usexforwardedfor"),
     (OFF, Warn("observers will connect to the leader"), "observerMasterPort"),
     (Set, Warn("no oracle will break a tie between two voters"), "oraclePath"),
     (Not(&["yes"]), Warn("the leader will serve clients too"), "leaderServes"),
-    (Is(false), Warn("a missing or empty data directory will not stop the start"),
-        "datadir.autocreate db.autocreate"),
     (OFF, Warn("this throttle will not apply"),
         "throttled_op_wait_time request_throttle_max_requests connection_throttle_tokens \
          largeRequestThreshold"),
@@ -57,7 +54,7 @@ const RULES: &[(When, Verdict, &str)] = &[
          request_stale_* request_throttle_* connection_throttle_* largeRequestMaxBytes fips-mode \
          sasl.* kerberos.* requireKerberosConfig quorum.auth.kerberos.* auditlog.* \
          requireClientAuthScheme jaasLoginRenew preAllocSize txnLogSizeLimitInKb \
-         snapshot.compression.method snapshot.trust.empty digest.enabled closeSessionTxn.enabled \
+         snapshot.compression.method closeSessionTxn.enabled \
          serializeLastProcessedZxid.enabled fsync.warningthresholdms globalOutstandingLimit \
          jute.maxbuffer.extrasize enableEagerACLCheck clientTcpKeepAlive tcpKeepAlive cnxTimeout \
          electionPortBindRetry connectToLearnerMasterLimit syncEnabled multiAddress.reachability* \

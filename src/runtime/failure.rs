@@ -7,7 +7,7 @@ use super::driver::OpenError;
 use super::tls::StoreError;
 use crate::config::{ConfigError, Endpoint};
 use crate::replica::Stop;
-use crate::replica::storage::StorageError;
+use crate::replica::storage::{StorageError, TakeoverError};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
@@ -27,10 +27,11 @@ pub(super) enum Failure {
     #[error("{0:?} is in use by another server; stop that one, or give this one its own dataDir")]
     Locked(PathBuf),
     #[error(
-        "{0:?} holds ZooKeeper's data, which this release cannot import; it is untouched. To \
-         start empty, set another dataDir and dataLogDir"
+        "{0:?} is missing, and datadir.autocreate is false; mount its disk, or create the directory"
     )]
-    ZooKeeperData(PathBuf),
+    MissingDirectory(PathBuf),
+    #[error(transparent)]
+    Takeover(TakeoverError),
     #[error(
         "{0}; nothing was discarded. Restore the data directories from a backup, or run \
          `zabractl wal salvage DATA_DIR` to see what can be kept"
@@ -63,9 +64,10 @@ impl Failure {
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::Config(_) | Self::Secret { .. } | Self::Store(_) | Self::Audit(..) => 2,
-            Self::Locked(_) | Self::ZooKeeperData(_) | Self::Damage(_) | Self::Recovery(_) => 3,
             #[cfg(feature = "kerberos")]
             Self::Kerberos(_) => 2,
+            Self::Locked(_) | Self::MissingDirectory(_) | Self::Takeover(_) => 3,
+            Self::Damage(_) | Self::Recovery(_) => 3,
             Self::PeerPort(..) => 14,
             _ => 1,
         }

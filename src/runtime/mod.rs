@@ -16,6 +16,7 @@ mod mailbox;
 mod net;
 mod peers;
 mod port;
+mod rehearsal;
 mod server;
 mod steward;
 pub mod tls;
@@ -24,6 +25,7 @@ mod workers;
 use std::time::{Instant, SystemTime};
 
 pub use cli::main;
+pub use rehearsal::Rehearsal;
 
 use crate::clock::Now;
 

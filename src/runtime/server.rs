@@ -131,7 +131,7 @@ fn tell_systemd(state: NotifyState<'_>) {
     }
 }
 
-fn read_secret(config: &Config) -> Result<Vec<u8>, Failure> {
+pub(super) fn read_secret(config: &Config) -> Result<Vec<u8>, Failure> {
     if let Some(secret) = &config.auth.peer_secret {
         return Ok(secret.0.clone().into());
     }

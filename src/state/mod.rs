@@ -20,6 +20,7 @@ pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod txn;
+mod usage_nodes;
 #[cfg(test)]
 mod wrap_tests;
 

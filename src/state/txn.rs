@@ -207,7 +207,7 @@ impl<'a> Change<'a> {
     }
 
     #[inline]
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let mut begin = |tag| {
             out.put_u8(tag);
             out.put_bytes(self.path());

@@ -6,6 +6,7 @@ mod acls;
 mod arena;
 mod blobs;
 mod builder;
+mod graft;
 mod index;
 mod lookahead;
 mod node;

@@ -24,6 +24,7 @@ mod reconfig;
 mod sessions;
 mod start;
 mod systemd;
+mod takeover;
 mod tls;
 mod watches;
 mod words;

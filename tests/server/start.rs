@@ -91,14 +91,44 @@ fn a_port_in_use_is_named() {
 }
 
 #[test]
-fn zookeepers_files_stop_the_start_and_an_empty_version_2_does_not() {
+fn unreadable_files_of_zookeeper_stop_the_start_and_an_empty_version_2_does_not() {
     let mut server = Server::new("dataLogDir=logs");
     for name in ["data/version-2/snapshot.0", "logs/version-2/log.1"] {
         server.write_file(name, "theirs");
-        server.assert_refuses_to_start(3, &["version-2", "ZooKeeper's data"]);
+        server.assert_refuses_to_start(3, &[name, "ZooKeeper's data"]);
         assert_eq!(fs::read(server.path(name)).unwrap(), b"theirs");
         fs::remove_file(server.path(name)).unwrap();
     }
     server.start();
     server.client().make("/a", b"");
+}
+
+#[test]
+fn without_autocreate_a_bare_directory_stops_the_start() {
+    let mut server = Server::new("dataLogDir=logs\ndatadir.autocreate=false");
+    server.assert_refuses_to_start(3, &["data/state", "datadir.autocreate"]);
+    assert!(!server.path("data").exists());
+    fs::create_dir_all(server.path("data/version-2")).unwrap();
+    fs::create_dir(server.path("logs")).unwrap();
+    server.assert_refuses_to_start(3, &["logs/wal", "datadir.autocreate"]);
+    fs::create_dir(server.path("logs/wal")).unwrap();
+    server.start();
+}
+
+#[test]
+fn without_autocreate_only_the_initialize_file_begins_an_ensemble() {
+    let mut ensemble = crate::harness::Ensemble::new(1..=3, "db.autocreate=false");
+    for server in &mut ensemble.servers {
+        server.spawn();
+        server.wait_for_log("db.autocreate is false");
+    }
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert!(ensemble.running().all(|server| server.mode().is_none()));
+    for index in 0..2 {
+        ensemble[index].kill();
+        ensemble[index].write_file("data/initialize", "");
+    }
+    ensemble.start();
+    ensemble.assert_converges();
+    assert!(!ensemble[0].path("data/initialize").exists());
 }

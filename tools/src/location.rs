@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use zabra::replica::storage::{Disks, LOG_DIRECTORY, STATE_DIRECTORY};
-use zabra_wal::{DirectoryLock, Disk, OsDisk};
+use zabra_wal::{DirectoryLock, Disk, Flushing, OsDisk};
 
 /// One of a server's directories, or one file.
 pub struct Location {
@@ -49,6 +49,17 @@ pub fn take(disk: &OsDisk) -> Result<DirectoryLock> {
     };
     check_owner(&directory)?;
     Ok(lock)
+}
+
+/// Makes, locks and returns an empty directory.
+pub fn claim(parent: &Path, name: &str) -> Result<(OsDisk, DirectoryLock)> {
+    if parent.exists() {
+        check_owner(parent)?;
+    }
+    let disk = OsDisk::new(parent.join(name), Flushing::Durable)?;
+    let (lock, directory) = (take(&disk)?, disk.directory());
+    ensure!(disk.list()?.is_empty(), "{directory:?} is not empty; move it away first");
+    Ok((disk, lock))
 }
 
 /// New files are private to their maker, so a server could not read another user's.

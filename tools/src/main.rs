@@ -8,6 +8,7 @@ mod failure;
 mod live;
 mod location;
 mod manual;
+mod migrate;
 mod output;
 mod recipes;
 mod restore;
@@ -54,6 +55,9 @@ enum Command {
     Backup(backup::Arguments),
     /// Make servers' data directories from a backup, or check a backup
     Restore(restore::Arguments),
+    /// Check a move from ZooKeeper beforehand, or move back
+    #[command(subcommand)]
+    Migrate(migrate::Command),
     /// Read, check or salvage a server's transaction log
     #[command(subcommand)]
     Wal(WalCommand),
@@ -134,6 +138,7 @@ fn run(Arguments { command, connection }: Arguments) -> anyhow::Result<u8> {
         Command::Dev(arguments) => dev::run(&arguments),
         Command::Backup(arguments) => backup::run(&arguments, &connection),
         Command::Restore(arguments) => restore::run(&arguments),
+        Command::Migrate(command) => migrate::run(&command),
         Command::Wal(WalCommand::Dump(arguments)) => wal::dump::run(&arguments),
         Command::Wal(WalCommand::Verify(arguments)) => wal::verify::run(&arguments),
         Command::Wal(WalCommand::Stats(arguments)) => wal::stats::run(&arguments),

@@ -1,15 +1,15 @@
 //! `zabractl restore`: the point, the epoch and the directories. The storage layer does the work.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use zabra::proto::Zxid;
 use zabra::replica::storage::{Backup, Disks, LOG_DIRECTORY, STATE_DIRECTORY, Until, restore};
-use zabra_wal::{DirectoryLock, Disk, Flushing, Options, OsDisk};
+use zabra_wal::{Disk, Options};
 
-use crate::location::{check_owner, directory_and_name, take};
+use crate::location::{claim, directory_and_name};
 use crate::output::time_text;
 use crate::wal::filter::{id, unix_ms};
 use crate::{Verdict, path_hasher, random};
@@ -127,17 +127,6 @@ fn choose_epoch(given: Option<u32>, backed_up: u32, unix_seconds: i64) -> Result
              give an --epoch above any that clients have seen"
         ),
     }
-}
-
-/// Makes, locks and returns an empty directory.
-fn claim(parent: &Path, name: &str) -> Result<(OsDisk, DirectoryLock)> {
-    if parent.exists() {
-        check_owner(parent)?;
-    }
-    let disk = OsDisk::new(parent.join(name), Flushing::Durable)?;
-    let (lock, directory) = (take(&disk)?, disk.directory());
-    ensure!(disk.list()?.is_empty(), "{directory:?} is not empty; move it away first");
-    Ok((disk, lock))
 }
 
 #[cfg(test)]

@@ -4,10 +4,13 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use zabra::config::{Config, ServerId};
+use zabra::proto::Zxid;
 use zabra::replica::storage::{STATE_DIRECTORY, load_snapshot, snapshot_zxid};
 use zabra::state::State;
 use zabra::tree::{Node, NodeId};
-use zabra_wal::Disk;
+use zabra::zookeeper::{self, ReadError, SNAPSHOT_MAGIC};
+use zabra_wal::{Disk, OsDisk};
 
 use crate::location::Location;
 use crate::output::{Output, Style};
@@ -15,7 +18,7 @@ use crate::{Verdict, describe, path_hasher, warn};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A snapshot, or a dataDir for its newest sound one
+    /// A snapshot of Zabra's or ZooKeeper's, or a dataDir for its newest sound one
     #[arg(value_name = "FILE_OR_DIR")]
     path: PathBuf,
     #[command(flatten)]
@@ -23,11 +26,15 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { path, style }: &Arguments) -> Result<Verdict> {
-    let Location { disk, file } = Location::find(path, STATE_DIRECTORY)?;
-    let names = match file {
+    let has_ours = path.join(STATE_DIRECTORY).is_dir();
+    let inner = if has_ours { STATE_DIRECTORY } else { zookeeper::DIRECTORY };
+    let Location { disk, file } = Location::find(path, inner)?;
+    let zxid_of = |name: &str| snapshot_zxid(name).or(zookeeper::snapshot_zxid(name));
+    let mut names = match file {
         Some(name) => vec![name],
-        None => disk.list()?.into_iter().filter(|name| snapshot_zxid(name).is_some()).collect(),
+        None => disk.list()?.into_iter().filter(|name| zxid_of(name).is_some()).collect(),
     };
+    names.sort_by_key(|name| zxid_of(name));
     ensure!(
         !names.is_empty(),
         "there is no snapshot in {path:?}; name a dataDir, or if the server has taken none yet, \
@@ -35,16 +42,31 @@ pub fn run(Arguments { path, style }: &Arguments) -> Result<Verdict> {
     );
     let mut verdict = Verdict::Sound;
     for name in names.iter().rev() {
-        match load_snapshot(&disk, name, path_hasher()) {
-            Err(error) if error.is_damage() => warn(error),
-            loaded => {
-                print(&loaded?, &mut Output::new(*style))?;
-                break;
-            }
+        if let Some(state) = load(&disk, name)? {
+            print(&state, &mut Output::new(*style))?;
+            break;
         }
         verdict = Verdict::Damaged;
     }
     Ok(verdict)
+}
+
+/// Ours or ZooKeeper's. Names any damage, and then gives `None`.
+fn load(disk: &OsDisk, name: &str) -> Result<Option<State>> {
+    let has_magic = disk.read_file(name, 4)?.is_some_and(|start| start == SNAPSHOT_MAGIC);
+    if let Some(zxid) = zookeeper::snapshot_zxid(name).or(has_magic.then_some(Zxid::ZERO)) {
+        let options = zookeeper::Options::new(&Config::default(), path_hasher());
+        match zookeeper::read_snapshot(disk.open(name)?, zxid, &options) {
+            Err(error @ ReadError::Damaged { .. }) => warn(error),
+            loaded => return Ok(Some(loaded?)),
+        }
+    } else {
+        match load_snapshot(disk, name, path_hasher()) {
+            Err(error) if error.is_damage() => warn(error),
+            loaded => return Ok(Some(loaded?)),
+        }
+    }
+    Ok(None)
 }
 
 fn print(state: &State, out: &mut Output) -> io::Result<()> {
@@ -61,7 +83,10 @@ fn print(state: &State, out: &mut Output) -> io::Result<()> {
             out.column("type").word("session");
             out.column("session").id(session.id.0);
             out.field("timeoutMs").number(session.timeout_ms);
-            out.field("server").number(session.owner.0);
+            match session.owner {
+                ServerId::NONE => out.field("server").null(),
+                owner => out.field("server").number(owner.0),
+            }
             out.field("ephemeralCount").number(state.tree().ephemerals(session.id).len());
             out.field("closing").flag(session.closing);
         })?;

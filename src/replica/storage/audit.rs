@@ -33,6 +33,14 @@ pub struct LogSummary {
 impl Audit {
     /// Fails only for what is not damage, such as a file that may not be read.
     pub fn take<D: Disk>(disks: &Disks<D>, hasher: PathHasher) -> Result<Self, StorageError> {
+        Ok(Self::take_with_state(disks, hasher)?.0)
+    }
+
+    /// With the state at the very end of the log, if that could be read.
+    pub fn take_with_state<D: Disk>(
+        disks: &Disks<D>,
+        hasher: PathHasher,
+    ) -> Result<(Self, Option<State>), StorageError> {
         let mut audit = Self::default();
         let promise = audit.note(promise_file::read(&disks.state))?;
         audit.promise = promise.flatten();
@@ -40,17 +48,19 @@ impl Audit {
         let reader = Reader::open(disks.log.clone());
         let state = audit.load_snapshots(&disks.state, hasher)?;
         let reader = match reader {
-            Err(LogError::NoLog { .. }) if matches!(promise, Some(None)) => return Ok(audit),
+            Err(LogError::NoLog { .. }) if matches!(promise, Some(None)) => {
+                return Ok((audit, None));
+            }
             Err(LogError::NoLog { directory }) => Err(StorageError::Lost { path: directory }),
             reader => reader.map_err(StorageError::from),
         };
         let read = reader.and_then(|reader| audit.read_log(reader, state, &disks.log));
-        audit.note(read)?;
+        let state = audit.note(read)?;
         let has_records = audit.log.as_ref().is_some_and(|log| log.last > log.follows);
         if has_records && matches!(promise_file::read(&disks.state), Ok(None)) {
             audit.damage.push(StorageError::Lost { path: disks.state.path(promise_file::NAME) });
         }
-        Ok(audit)
+        Ok((audit, state))
     }
 
     /// Whether an earlier start found damage, which no peer has repaired since.
@@ -97,7 +107,7 @@ impl Audit {
         mut reader: Reader<D>,
         mut state: State,
         disk: &D,
-    ) -> Result<(), StorageError> {
+    ) -> Result<State, StorageError> {
         let (follows, reached) = (Zxid(reader.follows()), state.zxid());
         let is_connected = follows <= reached;
         if !is_connected {
@@ -119,6 +129,6 @@ impl Audit {
         }
         log.torn_tail = reader.torn_tail().cloned();
         self.replayed = is_connected.then(|| (state.zxid(), state.tree().node_count()));
-        Ok(())
+        Ok(state)
     }
 }

@@ -12,6 +12,7 @@ mod recovery;
 mod restore;
 mod salvage;
 mod snapshots;
+mod takeover;
 
 use std::path::PathBuf;
 
@@ -23,6 +24,7 @@ pub use recovery::{Opened, RecoveryOptions, batch_of, recover};
 pub use restore::{Backup, Point, RestoreError, Until, restore};
 pub use salvage::{Loss, Salvage};
 pub use snapshots::{load_snapshot, snapshot_name, snapshot_zxid};
+pub use takeover::{Course, RECEIPT, Takeover, TakeoverError};
 use zabra_wal::DiskError;
 
 use crate::proto::Zxid;

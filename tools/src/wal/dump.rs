@@ -9,6 +9,7 @@ use zabra::replica::txns_of;
 
 use super::filter::Filter;
 use super::source::{Item, Source};
+use super::zookeeper::Logs;
 use crate::output::{Output, Style};
 use crate::{Verdict, describe, warn};
 
@@ -16,7 +17,7 @@ const FOLLOW_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A dataDir or dataLogDir, the wal directory in it, or one segment
+    /// A dataDir or dataLogDir, the wal or version-2 directory in it, or one file of either
     #[arg(value_name = "DIR_OR_FILE")]
     path: PathBuf,
     /// Wait for new transactions at the end of the log
@@ -32,12 +33,18 @@ pub fn run(arguments: &Arguments) -> Result<Verdict> {
     let Arguments { path, follow, style, filter } = arguments;
     let from = filter.from.unwrap_or_default();
     ensure!(filter.to.is_none_or(|to| from <= to), "--from is above --to; swap them");
+    let mut out = Output::new(*style);
+    if let Some(logs) = Logs::find(path, from)? {
+        ensure!(!follow, "--follow does not work on ZooKeeper's logs; leave it out");
+        let printed = logs.print(filter, &mut out);
+        out.flush()?;
+        return printed;
+    }
     let mut source = Source::open(path, from)?;
     ensure!(
         !(*follow && source.is_one_segment()),
         "--follow needs a whole log; name its directory"
     );
-    let mut out = Output::new(*style);
     let printed = print(&mut source, &mut out, arguments);
     out.flush()?;
     printed.map(|()| source.verdict)

@@ -6,3 +6,4 @@ pub mod salvage;
 mod source;
 pub mod stats;
 pub mod verify;
+mod zookeeper;

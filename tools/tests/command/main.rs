@@ -4,5 +4,6 @@ mod backup;
 mod dump;
 mod follow;
 mod inspect;
+mod migrate;
 mod salvage;
 mod support;
