@@ -1,6 +1,8 @@
 """Kerberos logins by kazoo and the Java client, and the ids that they come to."""
 
 import os
+import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from unittest import mock
@@ -98,6 +100,20 @@ def test_a_ticket_for_another_service_in_the_keytab_is_refused(realm, start):
         own_id(start(), service="other")
 
 
+def test_nothing_runs_while_a_token_is_judged_or_after_it_fails(start):
+    def frame(body):
+        return struct.pack(">i", len(body)) + body
+
+    server = start()
+    with socket.create_connection((server.host, server.port), 30) as connection:
+        replies = connection.makefile("rb")
+        connection.sendall(frame(struct.pack(">iqiq", 0, 0, 30_000, 0) + frame(bytes(16))))
+        replies.read(*struct.unpack(">i", replies.read(4)))
+        login, ping = struct.pack(">ii", 1, 102) + frame(b"no ticket"), struct.pack(">ii", -2, 11)
+        connection.sendall(frame(login) + frame(ping))
+        assert replies.read() == frame(struct.pack(">iqii", 1, 0, -115, -1))
+
+
 def test_a_new_key_needs_no_restart(realm, start):
     server = start()
     realm.renew_key(SERVICE, "server")
@@ -106,7 +122,7 @@ def test_a_new_key_needs_no_restart(realm, start):
 
 
 def test_a_keytab_without_the_principal_stops_the_start(start):
-    with pytest.raises(RuntimeError, match="zookeeper/127.0.0.1|LoginException"):
+    with pytest.raises(RuntimeError, match=r"check keyTab and principal|LoginException"):
         start(keytab="client")
 
 
