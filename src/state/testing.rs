@@ -26,6 +26,7 @@ impl Machine {
             schemes: Default::default(),
             extended_types: true,
             enforce_quotas: false,
+            reconfig: Default::default(),
             unused_container_lifetime: None,
         };
         Self {
