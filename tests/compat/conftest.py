@@ -4,6 +4,8 @@ import pytest
 
 import servers
 
+pytest.register_assert_rewrite("java_client")
+
 DEFAULT_SEEDS = range(1, 5)
 DEFAULT_STEPS = 2500
 

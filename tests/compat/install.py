@@ -1,4 +1,7 @@
-"""Installs and builds what a suite of tests on real processes needs."""
+"""Installs and builds what a suite of tests on real processes needs.
+
+Run as a script, this installs what the `kerberos` feature needs to compile.
+"""
 
 import hashlib
 import os
@@ -10,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "perf"))
 
+import kdc  # noqa: E402
 import zookeeper  # noqa: E402
 
 
@@ -39,7 +43,15 @@ def build_directory():
     return ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 
 
-def build(name="zabra"):
-    # A debug build, for its overflow checks and debug assertions.
-    subprocess.check_call(["cargo", "build", "--package", name, "--bin", name], cwd=ROOT)
-    return build_directory() / "debug" / name
+def build():
+    """Builds zabra, with Kerberos, and zabractl beside it. Gives the path of the first."""
+    debian_packages(kdc.BUILD_PACKAGES)
+    # A debug build, for its overflow checks and debug assertions. With the whole workspace
+    # selected, the dependencies have the features that they have in other builds, and are reused.
+    targets = ["--workspace", "--bin=zabra", "--bin=zabractl"]
+    subprocess.check_call(["cargo", "build", *targets, "--features=zabra/kerberos"], cwd=ROOT)
+    return build_directory() / "debug" / "zabra"
+
+
+if __name__ == "__main__":
+    debian_packages(kdc.BUILD_PACKAGES)

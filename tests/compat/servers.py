@@ -39,10 +39,10 @@ def command(kind, config, properties=()):
     return [os.environ["COMPAT_ZABRA"], str(config), *properties]
 
 
-def free_ports(count):
+def free_ports(count, among=range(10_000, 32_000)):
     """Consecutive unused ports, below those that the kernel gives to outgoing connections."""
     for _ in range(100):
-        first = random.randrange(10_000, 32_000 - count)
+        first = random.choice(among[:-count])
         ports = range(first, first + count)
         if all(map(_is_free, ports)):
             return ports

@@ -2,29 +2,53 @@
 
 import os
 from pathlib import Path
+from unittest import mock
 
+import pytest
+
+import kdc
 import servers
 import zookeeper
 
-# Features that Zabra does not have yet.
-LEFT_OUT = {
-    "SASL": "test_sasl.py",
-    "TLS": "test_client.py::TestSSLClient",
-    "reconfig": "test_client.py::TestReconfig",
-    "read-only mode": "test_connection.py::TestReadOnlyMode",
-}
 # The harness spaces its three servers ten ports apart.
 PORTS = 30
+# Apart from where the KDC looks, since the harness leaves its ports unbound between classes.
+PORT_RANGE = range(5_000, 10_000)
 
 
 def pytest_configure(config):
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        offset = int(os.environ["ZOOKEEPER_PORT_OFFSET"]) + PORTS * int(worker.removeprefix("gw"))
+        os.environ["ZOOKEEPER_PORT_OFFSET"] = str(offset)
+        return
+    ports = servers.free_ports(PORTS * (config.option.numprocesses or 1), PORT_RANGE)
     os.environ.update(
         PATH=f"{Path(__file__).parent}{os.pathsep}{os.environ['PATH']}",
-        ZOOKEEPER_PORT_OFFSET=str(servers.free_ports(PORTS)[0]),
+        ZOOKEEPER_PORT_OFFSET=str(ports[0]),
         ZOOKEEPER_VERSION=zookeeper.VERSION,
         # The harness wants somewhere to look for jars; the shim ignores what it finds.
         ZOOKEEPER_PATH=str(config.rootpath),
         # Without it the suite skips its check of the server's version.
         CI="true",
     )
-    config.option.deselect = [f"kazoo/tests/{tests}" for tests in LEFT_OUT.values()]
+
+
+@pytest.fixture(scope="class", autouse=True)
+def realm(request, tmp_path_factory):
+    if request.node.name != "TestSASLGSSAPIAuthentication":
+        yield
+        return
+    with (
+        kdc.running(tmp_path_factory.mktemp("realm")) as running,
+        mock.patch.dict(os.environ, running.environment),
+    ):
+        yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """The suite skips whatever it lacks a module or a KDC for, which must not pass unseen."""
+    report = yield
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"no test may be skipped: {report.longrepr}"
+    return report
