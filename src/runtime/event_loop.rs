@@ -203,10 +203,12 @@ impl Core {
         if driver.add(token, stream).is_err() {
             self.on_event(Event::Failed(token));
         } else if let Some(tls) = tls {
-            if let ((Owner::Frontend, id), Some(subject)) = (Owner::of(token), &tls.subject) {
+            let (owner, id) = Owner::of(token);
+            let is_client = matches!(owner, Owner::Frontend);
+            if is_client && let Some(subject) = &tls.subject {
                 self.frontend.on_certificate(id, subject);
             }
-            driver.secure(token, tls.connection, |event| self.on_event(event));
+            driver.secure(token, tls.connection, is_client, |event| self.on_event(event));
         }
     }
 

@@ -33,6 +33,7 @@ struct Session {
     connection: Connection,
     state: State,
     is_sending: bool,
+    is_client: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,10 +54,12 @@ impl SecureDriver {
         &mut self,
         token: Token,
         mut connection: Connection,
+        is_client: bool,
         mut on_event: impl FnMut(Event<'_>),
     ) {
         connection.set_buffer_limit(None);
-        let mut session = Box::new(Session { connection, state: State::Open, is_sending: false });
+        let mut session =
+            Box::new(Session { connection, state: State::Open, is_sending: false, is_client });
         session.receive(token, &[], &mut on_event);
         self.sessions.insert(token, session);
     }
@@ -119,6 +122,23 @@ impl Session {
     }
 }
 
+/// Where the last of these frames begins, or 0 if they are not frames.
+///
+/// kazoo and the C client read one frame each time that their socket is readable, and do not look
+/// for more in a record that they have already decrypted. So the last frame gets its own record,
+/// which keeps the socket readable until they reach it.
+fn last_frame(bytes: &[u8]) -> usize {
+    let mut start = 0;
+    while let Some(length) = bytes.get(start..).and_then(<[u8]>::first_chunk) {
+        let end = start + 4 + u32::from_be_bytes(*length) as usize;
+        if end == bytes.len() {
+            return start;
+        }
+        start = end;
+    }
+    0
+}
+
 impl Driver for SecureDriver {
     fn add(&mut self, token: Token, stream: TcpStream) -> io::Result<()> {
         self.driver.add(token, stream)
@@ -136,8 +156,9 @@ impl Driver for SecureDriver {
             return;
         }
         let mut ciphertext = mem::take(&mut self.spare);
-        ciphertext.reserve(bytes.len() + bytes.len().div_ceil(RECORD_BYTES) * RECORD_OVERHEAD);
-        for slice in bytes.chunks(SLICE_BYTES) {
+        ciphertext.reserve(bytes.len() + (bytes.len() / RECORD_BYTES + 2) * RECORD_OVERHEAD);
+        let (most, last) = bytes.split_at(if session.is_client { last_frame(&bytes) } else { 0 });
+        for slice in most.chunks(SLICE_BYTES).chain(last.chunks(SLICE_BYTES)) {
             // This fails only once the keys are used up. The alert that says so ends the stream.
             session.connection.writer().write_all(slice).ok();
             session.take_output(&mut ciphertext);

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use rustls::{CipherSuite, HandshakeKind, ProtocolVersion};
-use zabra::proto::{ConnectRequest, CreateMode, NodeRead, OpCode, Step};
+use zabra::proto::{ConnectRequest, CreateMode, NodeRead, OpCode, Step, put_request};
 
 use super::{Holder, Session, dial, say, secure_server, started};
 use crate::harness::{Nodes, Raw, create, eventually, set_data, wait_until};
@@ -65,6 +65,27 @@ fn a_damaged_record_closes_only_its_connection(runtime: &str) {
     let error = damaged.frame().unwrap_err().to_string();
     assert!(error.contains("BadRecordMac"), "{error}");
     sound.call(OpCode::Ping, |_| {}).unwrap();
+}
+
+/// As kazoo and the C client do, this takes one frame each time that the socket has bytes.
+#[test]
+fn no_reply_is_left_in_a_record_behind_an_empty_socket() {
+    const PINGS: usize = 50;
+    const REPLY_BYTES: usize = 20;
+    let authority = Holder::authority();
+    let (_server, secure) = started(&authority, "ssl.clientAuth=none");
+    let Session(mut stream) = Session::open(secure, &authority.trusted_by(None)).unwrap();
+    let mut pings = Vec::new();
+    (0..PINGS).for_each(|_| put_request(&mut pings, -2, OpCode::Ping, |_| {}));
+    stream.write_all(&pings).unwrap();
+    for _ in 0..PINGS {
+        stream.sock.peek(&mut [0]).expect("the socket stays silent");
+        while stream.conn.reader().read_exact(&mut [0; REPLY_BYTES]).is_err() {
+            // A byte at a time, so as to take no more than one record.
+            stream.conn.read_tls(&mut (&stream.sock).take(1)).unwrap();
+            stream.conn.process_new_packets().unwrap();
+        }
+    }
 }
 
 /// ZOOKEEPER-3905.
