@@ -42,6 +42,12 @@ pub(super) fn place(
         file: entries.file.clone().filter(|_| is_enabled),
     };
     config.standalone = is_standalone(&membership, standalone_enabled, &lines)?;
+    if let Some(entry) = entries.take("leaderServes") {
+        config.leader_serves = config.standalone || entry.value != "no";
+        if !["yes", "no"].contains(&&*entry.value) {
+            entries.warn(entry, "only \"no\" changes it, so the leader will serve clients");
+        }
+    }
     let own_id = if config.standalone {
         membership.voters().next()
     } else {

@@ -15,6 +15,8 @@ pub struct Config {
     /// As the file gives it. With `reconfig`, the replicated membership outranks it.
     pub membership: Membership,
     pub reconfig: Reconfig,
+    /// `leaderServes`.
+    pub leader_serves: bool,
     pub data_dir: PathBuf,
     pub data_log_dir: PathBuf,
     pub client_address: Option<Endpoint>,
@@ -117,6 +119,7 @@ impl Default for Config {
             standalone: true,
             membership: Membership::unaddressed([ServerId(1)]),
             reconfig: Reconfig::default(),
+            leader_serves: true,
             data_dir: "zabra-data".into(),
             data_log_dir: "zabra-data".into(),
             client_address: Some(Endpoint { host: "127.0.0.1".into(), port: 2181 }),
@@ -181,7 +184,7 @@ impl fmt::Debug for Config {
             create_directories create_database trust_empty_snapshot check_zookeeper_digests
             emulate_353_ttl
             auth
-            id standalone membership reconfig data_dir data_log_dir client_address listen_backlog
+            id standalone membership reconfig leader_serves data_dir data_log_dir client_address listen_backlog
             quorum_listen_on_all_ips quorum_secret_file quorum_timeout tick init_limit sync_limit
             min_session_timeout max_session_timeout handshake_timeout max_connections_per_address
             max_connections max_request_bytes allowed_words skip_acl extended_types reap_interval

@@ -38,7 +38,6 @@ const RULES: &[(When, Verdict, &str)] = &[
     (Is(true), Warn("X-Forwarded-For will be ignored"), "IPAuthenticationProvider.usexforwardedfor"),
     (OFF, Warn("observers will connect to the leader"), "observerMasterPort"),
     (Set, Warn("no oracle will break a tie between two voters"), "oraclePath"),
-    (Not(&["yes"]), Warn("the leader will serve clients too"), "leaderServes"),
     (OFF, Warn("this throttle will not apply"),
         "throttled_op_wait_time request_throttle_max_requests connection_throttle_tokens \
          largeRequestThreshold"),

@@ -223,6 +223,7 @@ impl Replica {
         self.meter.set_looking(self.zab.leader().is_none());
         self.zab.step();
         self.meter.set_looking(self.zab.leader().is_none());
+        self.withhold_service();
         self.service.update(&self.zab, &state, &self.settings, &mut self.mail, self.now.uptime);
         self.snapshotter.step(&state, self.zab.durable(), self.now.uptime, &mut self.work.files);
         drop(state);
@@ -381,6 +382,16 @@ impl Replica {
         if self.zab.synced_spell().is_some() {
             self.zab.look("its lease was not renewed");
         }
+    }
+
+    /// A new leader has not sent its outbox yet, so no answer to it can come after the sync point.
+    fn withhold_service(&mut self) {
+        let is_withheld =
+            !self.settings.leader_serves && self.zab.leader() == Some(self.settings.zab.id);
+        if is_withheld && !self.service.is_withheld {
+            self.drop_clients();
+        }
+        self.service.is_withheld = is_withheld;
     }
 
     fn tick(&mut self, state: &State) {

@@ -32,6 +32,8 @@ pub(super) struct Service {
     /// Outlasts a reset, which an outage brings about.
     leaderless_since: Option<Uptime>,
     is_read_only: bool,
+    /// A leader that takes no clients keeps its lease to itself, to expire the sessions it had.
+    pub is_withheld: bool,
 }
 
 impl Service {
@@ -125,7 +127,9 @@ impl Service {
                 self.detach(session.attachment(), now + session.timeout());
             }
         }
-        mail.tell_all(|| Notice::Lease { since });
+        if !self.is_withheld {
+            mail.tell_all(|| Notice::Lease { since });
+        }
     }
 
     /// The expiries that are due, to be submitted like any client's request.

@@ -11,6 +11,7 @@ use crate::zab;
 pub struct Settings {
     pub zab: zab::Settings,
     pub rules: Rules,
+    pub leader_serves: bool,
     pub snapshots: SnapshotPolicy,
     /// How often the lease is renewed and the timers are looked at.
     pub tick: Duration,
@@ -41,6 +42,7 @@ impl From<&Config> for Settings {
                 .max(Duration::from_millis(1)),
             zab,
             rules: config.into(),
+            leader_serves: config.leader_serves,
             snapshots: SnapshotPolicy {
                 min_log_bytes: 64 << 20,
                 max_log_bytes: config.snap_log_bytes,

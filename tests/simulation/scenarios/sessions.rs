@@ -140,3 +140,22 @@ fn replies_held_back_by_a_lapsed_lease_are_not_sent_once_the_session_has_expired
     world.run_until("it is told", |world| world.clients[client].expiries == 1);
     world.finish();
 }
+
+#[test]
+fn a_leader_that_serves_nobody_lets_its_sessions_move_or_expire() {
+    let (mut world, [leader, heir, other]) =
+        ensemble(Shape { leader_serves: false, ..Shape::plain(3) }, 0);
+    let [mover, stayer] = [(); 2].map(|()| world.client_of(heir));
+    world.succeed(mover, Call::ephemeral("/mover"));
+    world.succeed(stayer, Call::ephemeral("/stayer"));
+    world.clients[mover].home = Some(leader);
+    world.servers[leader].hand_over(Some(heir), &mut world.env);
+    world.run_for(LONG_SESSION * 3 / 2);
+    assert!(world.clients[mover].is_settled() && !world.clients[stayer].is_settled());
+    assert!(world.finds(other, "/mover") && !world.finds(other, "/stayer"));
+
+    // The ending asks something of every server.
+    world.env.shape.leader_serves = true;
+    (0..3).for_each(|server| world.kill(server));
+    world.finish();
+}

@@ -24,6 +24,7 @@ pub struct Shape {
     pub files: BTreeMap<usize, Membership>,
     /// Whether servers can record a new membership in their files.
     pub writes_files: bool,
+    pub leader_serves: bool,
     pub loops: usize,
     pub zab_limits: zab::Limits,
     pub frontend_limits: frontend::Limits,
@@ -72,6 +73,7 @@ impl Shape {
             is_dynamic: false,
             files: BTreeMap::new(),
             writes_files: true,
+            leader_serves: true,
             loops: 1,
             zab_limits: zab::Limits::default(),
             frontend_limits: frontend::Limits::default(),
@@ -195,6 +197,7 @@ impl Shape {
             },
             // Only the super user may write to `/zookeeper/config`.
             skip_acl: self.is_dynamic,
+            leader_serves: self.leader_serves,
             quorum_timeout: QUORUM_TIMEOUT,
             min_session_timeout: SHORTEST_SESSION,
             reap_interval: ms(700),
