@@ -1,12 +1,11 @@
-"""What is compared, and by how much Zabra is meant to lead."""
+"""What a comparison consists of."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-import trials
-from ensemble import Product
-from trials import Figures, Load
+from ensemble import ZABRA, Product, tuned_zookeeper
+from loads import Figures, Load
 
 Unit = Literal["per_second", "microseconds", "bytes", "count"]
 # Starts servers of its own.
@@ -25,49 +24,27 @@ class Goal:
 @dataclass(frozen=True)
 class Row:
     title: str
+    # Rows that have the same source and set-up share their measurements.
     source: Load | Trial
     goals: list[Goal]
+    zookeeper: Product = tuned_zookeeper()  # noqa: RUF009 (it is frozen)
+    zabra: Product = ZABRA
+    servers: int = 3
+    # Measures what the disk or the kernel allows, in operations a second.
+    limit: Callable[[], float] | None = None
+    # The row that does the same at a tenth of the size.
+    smaller: str | None = None
+    # Run only when it is asked for.
+    slow: bool = False
 
 
-def _rate(factor: float) -> Goal:
+def rate(factor: float = 2) -> Goal:
     return Goal("per_second", "a second", "per_second", factor)
 
 
-def _time(figure: str, label: str, factor: float) -> Goal:
+def time(figure: str, label: str, factor: float = 2) -> Goal:
     return Goal(figure, label, "microseconds", factor)
 
 
-_RESIDENT = Goal("resident", "resident", "bytes", 4)
-_FAILOVER = [_time("gap", "longest gap", 5), Goal("dropped", "connections lost", "count", None)]
-
-ROWS = {
-    "set": Row("setData, 32 x 64", Load("set -c32 -d64"), [_rate(10)]),
-    "create": Row("create, 32 x 64", Load("create -c32 -d64", count=500_000), [_rate(8)]),
-    "get": Row("getData, 32 x 64", Load("get -c32 -d64"), [_rate(10)]),
-    "mix": Row("mix, 32 x 16", Load("mix -c32 -d16"), [_rate(8)]),
-    "set-wide": Row("setData, 256 x 1", Load("set -c256 -d1"), [_rate(4)]),
-    "set-lone": Row(
-        "setData, 1 x 1, via a follower",
-        Load("set -c1 -d1", through_follower=True),
-        [_time("p50", "median", 1.3)],
-    ),
-    "set-paced": Row(
-        "setData at 10,000 a second",
-        Load("set -c32 -d64 --rate=10000", seconds=10),
-        [_time("p99", "p99", 5), _time("p999", "p99.9", 10)],
-    ),
-    "mix-paced": Row(
-        "mix at 20,000 a second",
-        Load("mix -c32 -d64 --rate=20000", seconds=10),
-        [_time("p99", "p99", 5)],
-    ),
-    "watch": Row("last of 1,000 watchers", Load("watch -c1000"), [_time("p50", "median", 1.5)]),
-    "lock": Row("lock, 16 contenders", Load("lock -c16"), [_rate(1.5)]),
-    "idle": Row("one server, idle", trials.idle_server, [_RESIDENT]),
-    "memory": Row("one server, 1 M znodes", trials.filled_server, [_RESIDENT]),
-    "restart": Row(
-        "that server after kill -9", trials.filled_server, [_time("restart", "until it serves", 8)]
-    ),
-    "kill": Row("kill -9 of the leader", trials.killed_leader, _FAILOVER),
-    "stop": Row("SIGSTOP of the leader", trials.stopped_leader, _FAILOVER),
-}
+def memory(figure: str, label: str, factor: float = 2) -> Goal:
+    return Goal(figure, label, "bytes", factor)

@@ -1,98 +1,105 @@
-"""The measurements. Each yields figures by name."""
+"""Measurements of memory, restarts and failovers, each on servers of its own."""
 
-import json
-import os
 import signal
 import socket
 import struct
-import subprocess
-import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from ensemble import HOST, Product, Server, binary, in_mode, running
-
-Figures = dict[str, float]
+from ensemble import HOST, Failure, Product, Server, in_mode, running
+from loads import Figures, Scale, bench_command, figures_of, ready, run_json
 
 _SETTLE_SECONDS = 3
-_FILL_NODES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Load:
-    """A run of zabra-bench against an ensemble that other loads share."""
+class Contents:
+    """Enough of a server's tree to tell that another has all of it."""
 
+    root: str
+    children: int | None
+    nodes: int
+
+    @classmethod
+    def of(cls, server: Server, root: str) -> "Contents":
+        return cls(root, _count_children(server, root), _count_nodes(server))
+
+    def wait_for(self, server: Server) -> None:
+        def is_served() -> bool:
+            has_root = _count_children(server, self.root) == self.children
+            # The products differ by a few nodes of their own.
+            return has_root and abs(_count_nodes(server) - self.nodes) < 5
+
+        server.wait_until("serve every znode", is_served, pause=0.005)
+
+
+def microseconds(action: Callable[[], object]) -> float:
+    began = time.monotonic()
+    action()
+    return (time.monotonic() - began) * 1e6
+
+
+def start_with(server: Server, contents: Contents) -> None:
+    server.start()
+    contents.wait_for(server)
+
+
+@dataclass(frozen=True)
+class FilledServer:
+    nodes: int
+
+    def __call__(self, product: Product) -> Figures:
+        with running(product, 1) as [server]:
+            idle = _settled_memory(server)
+            report = run_json(bench_command([server], f"fill -n{{{self.nodes}}} --keep"))
+            return {"idle": idle, **_hold_and_restart(server, report["kept"], self.nodes)}
+
+
+@dataclass(frozen=True)
+class LargeTree:
+    """Built by multis under a thousand parents, then read at random."""
+
+    nodes: int
+
+    def __call__(self, product: Product) -> Figures:
+        load = f"get -k{{{self.nodes}}} --parents={{1000}} --keep"
+        times = f"--warm-up={Scale.seconds(8)}", f"--duration={Scale.seconds(3)}"
+        with running(product, 1) as [server]:
+            began = time.monotonic()
+            with ready(bench_command([server], load, *times)) as bench:
+                build = (time.monotonic() - began) * 1e6
+                bench.say()
+                report = bench.report()
+            held = _hold_and_restart(server, report["kept"], self.nodes)
+            return {"build": build, **figures_of(report), **held}
+
+
+@dataclass(frozen=True)
+class PeakMemory:
     arguments: str
-    seconds: float = 5
-    # Ends the run after this many requests instead, so both products build the same tree.
-    count: int | None = None
-    through_follower: bool = False
 
-    def command(self, servers: list[Server], *options: str) -> list[str]:
-        chosen = [in_mode(servers, "follower")] if self.through_follower else servers
-        extent = f"--duration={self.seconds}" if self.count is None else f"--count={self.count}"
-        return bench_command(chosen, *self.arguments.split(), extent, *options)
-
-    def measure(self, servers: list[Server]) -> Figures:
-        warm_up = servers[0].product.warm_up
-        # What the previous load left unwritten would otherwise slow this one's flushes.
-        os.sync()
-        if self.count is None:
-            report = run_bench(self.command(servers, f"--warm-up={warm_up}"))
-        else:
-            # A run of its own, so that its nodes are gone again.
-            run_bench(self.command(servers, f"--duration={warm_up}"))
-            report = run_bench(self.command(servers))
-        return {"per_second": report["per_second"], **report["latency_us"]}
+    def __call__(self, product: Product) -> Figures:
+        with running(product, 1) as [server]:
+            run_json(bench_command([server], self.arguments, "--keep"))
+            return {"peak": server.resident_bytes(peak=True)}
 
 
-def bench_command(servers: Sequence[Server], *arguments: str) -> list[str]:
-    addresses = ",".join(server.address for server in servers)
-    return [binary("zabra-bench"), *arguments, "--server", addresses, "--json"]
+def _settled_memory(server: Server) -> int:
+    time.sleep(Scale.seconds(_SETTLE_SECONDS))
+    return server.resident_bytes()
 
 
-def run_bench(command: list[str]) -> Any:
-    run = subprocess.run(command, stdout=subprocess.PIPE)
-    return _report(command, run.returncode, run.stdout)
+def _hold_and_restart(server: Server, root: str, nodes: int) -> Figures:
+    resident, contents = _settled_memory(server), Contents.of(server, root)
+    if contents.children is None or contents.nodes < Scale.size(nodes):
+        raise Failure(f"it holds {contents.nodes} of {Scale.size(nodes)} znodes")
+    server.kill()
+    return {"resident": resident, "restart": microseconds(lambda: start_with(server, contents))}
 
 
-def _report(command: list[str], status: int, output: bytes) -> Any:
-    if status != 0:
-        sys.exit(f"this command failed: {' '.join(command)}")
-    return json.loads(output)
-
-
-def warm_with_writes(servers: list[Server]) -> None:
-    if seconds := servers[0].product.first_warm_up:
-        run_bench(bench_command(servers, "set", "--warm-up=0", f"--duration={seconds}"))
-
-
-def idle_server(product: Product) -> Figures:
-    with running(product, 1) as [server]:
-        time.sleep(_SETTLE_SECONDS)
-        return {"resident": server.resident_bytes()}
-
-
-def filled_server(product: Product) -> Figures:
-    with running(product, 1) as [server]:
-        fill = bench_command([server], "fill", f"--count={_FILL_NODES}", "--keep")
-        root = run_bench(fill)["kept"]
-        time.sleep(_SETTLE_SECONDS)
-        resident = server.resident_bytes()
-        children = _count_children(server, root)
-        if children is None or children < _FILL_NODES:
-            sys.exit(f"{product.name} holds {children} of {_FILL_NODES} znodes")
-
-        def serves_them_all() -> bool:
-            return _count_children(server, root) == children
-
-        server.kill()
-        killed = time.monotonic()
-        server.start()
-        server.wait_until("serve every znode again", serves_them_all, pause=0.005)
-        return {"resident": resident, "restart": (time.monotonic() - killed) * 1e6}
+def _count_nodes(server: Server) -> int:
+    return int(server.status().get("Node count", "0"))
 
 
 def _count_children(server: Server, path: str) -> int | None:
@@ -122,17 +129,19 @@ def stopped_leader(product: Product) -> Figures:
 def _lose_leader(product: Product, blow: signal.Signals) -> Figures:
     with running(product, 3) as servers:
         leader, survivor = in_mode(servers, "leader"), in_mode(servers, "follower")
-        # Well past what the probe writes to set itself up.
-        probing = _zxid(leader) + 200
-        command = bench_command([survivor], "failover", "--duration=6", "--keep")
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as probe:
-            leader.wait_until(
-                "take writes", lambda: _zxid(leader) > probing or probe.poll() is not None
-            )
+        with ready(bench_command([survivor], "failover --duration=600 --keep")) as probe:
+
+            def wait_for_zxid(server: Server, goal: str, zxid: int) -> None:
+                has_ended = probe.process.poll
+                server.wait_until(goal, lambda: _zxid(server) > zxid or has_ended() is not None)
+
+            first = _zxid(leader)
+            probe.say()
+            wait_for_zxid(leader, "take writes", first + 200)
             leader.process.send_signal(blow)
-            report = _report(command, probe.wait(), probe.communicate()[0])
-        if _zxid(survivor) >> 32 <= probing >> 32:
-            sys.exit(f"the probe ended before {product.name} lost its leader; try again")
+            wait_for_zxid(survivor, "serve under a new leader", ((first >> 32) + 1 << 32) + 200)
+            probe.say()
+            report = probe.report()
         return {"gap": report["longest_gap_us"], "dropped": report["dropped_connections"]}
 
 

@@ -6,6 +6,7 @@ mod ensemble;
 mod interrupt;
 mod meter;
 mod report;
+mod tls;
 mod tree;
 mod workload;
 
@@ -39,7 +40,7 @@ fn main() -> ExitCode {
 }
 
 fn bench(args: &Args) -> Result<()> {
-    let plan = args.plan()?;
+    let (plan, tls) = (args.plan()?, args.tls.config()?);
     interrupt::install().context("cannot handle signals")?;
     let files = getrlimit(Resource::Nofile);
     // If this is refused, the connection that runs out of descriptors says so.
@@ -47,7 +48,9 @@ fn bench(args: &Args) -> Result<()> {
 
     let tree = Tree::new(&plan);
     let run = |servers, clean_up| {
-        workload::run(&plan, &Target { servers, patience: args.timeout }, &tree, clean_up)
+        let (patience, session_timeout) = (args.timeout, plan.session_timeout);
+        let target = Target { servers, patience, session_timeout, digest: plan.digest, tls };
+        workload::run(&plan, &target, &tree, clean_up)
     };
     let report = if args.servers.is_empty() {
         let mut local = ThrowAway::start().context("cannot start a local ensemble")?;

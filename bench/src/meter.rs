@@ -17,20 +17,34 @@ pub struct Meter {
     closes: Option<Instant>,
     last_completion: Instant,
     nanos: Histogram<u64>,
+    /// Pipelined requests leave and return together, so one entry in the histogram serves a run.
+    run: Run,
     progress: ProgressBar,
     next_progress: Instant,
     unshown: u64,
 }
 
+/// Operations that began together and completed together.
+#[derive(Clone)]
+struct Run {
+    since: Instant,
+    until: Instant,
+    count: u64,
+}
+
 impl Meter {
     /// Starts the warm-up.
     pub fn start(plan: &Plan) -> Self {
+        Self::opening_at(Instant::now() + plan.warm_up, plan)
+    }
+
+    pub fn opening_at(opens: Instant, plan: &Plan) -> Self {
         let now = Instant::now();
-        let opens = now + plan.warm_up;
         Self {
             opens,
             closes: plan.duration.map(|duration| opens + duration),
             last_completion: opens,
+            run: Run { since: now, until: now, count: 0 },
             nanos: Histogram::new_with_max(MAX_LATENCY_NANOS, 3).expect("the bounds are valid"),
             progress: progress("starting"),
             next_progress: now,
@@ -41,10 +55,19 @@ impl Meter {
     /// Notes an operation that began at `since` and has just completed.
     #[inline]
     pub fn record(&mut self, since: Instant, now: Instant) {
-        self.unshown += 1;
-        if now >= self.opens {
-            self.nanos.saturating_record((now - since).as_nanos() as u64);
-            self.last_completion = now;
+        if (since, now) != (self.run.since, self.run.until) {
+            self.end_run();
+            self.run = Run { since, until: now, count: 0 };
+        }
+        self.run.count += 1;
+    }
+
+    fn end_run(&mut self) {
+        let Run { since, until, count } = self.run;
+        self.unshown += count;
+        if count > 0 && until >= self.opens {
+            self.nanos.saturating_record_n((until - since).as_nanos() as u64, count);
+            self.last_completion = until;
         }
     }
 
@@ -55,22 +78,25 @@ impl Meter {
             self.progress.set_message(if now < self.opens { "warming up" } else { "measuring" });
             self.progress.inc(std::mem::take(&mut self.unshown));
         }
-        self.closes.is_none_or(|closes| now < closes) && !interrupt::requested()
+        self.closes.is_none_or(|closes| now < closes) && !interrupt::ends_load()
     }
 
-    /// Adds what a clone of this meter has recorded.
-    pub fn absorb(&mut self, other: &Self) {
-        self.nanos += &other.nanos;
-        self.last_completion = self.last_completion.max(other.last_completion);
+    pub fn finish(mut self) -> Measured {
+        self.end_run();
+        Measured { nanos: self.nanos, elapsed: self.last_completion - self.opens }
     }
+}
 
-    pub fn nanos(&self) -> &Histogram<u64> {
-        &self.nanos
-    }
-
+pub struct Measured {
+    pub nanos: Histogram<u64>,
     /// Runs to the last completion, so that a stall at the very end still counts.
-    pub fn elapsed(&self) -> Duration {
-        self.last_completion - self.opens
+    pub elapsed: Duration,
+}
+
+impl Measured {
+    /// Adds what a clone of the same meter measured.
+    pub fn join(self, other: Self) -> Self {
+        Self { nanos: self.nanos + other.nanos, elapsed: self.elapsed.max(other.elapsed) }
     }
 }
 

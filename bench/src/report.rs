@@ -6,7 +6,11 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use crate::args::Plan;
-use crate::meter::Meter;
+use crate::meter::Measured;
+
+/// The distribution has this many points for each further nine, up to 99.999%.
+const POINTS_A_DECADE: u32 = 10;
+const DECADES: u32 = 5;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -16,6 +20,10 @@ pub struct Report {
     seconds: f64,
     per_second: f64,
     latency_us: Latency,
+    /// Pairs of a quantile and its latency, as far as there are samples to tell.
+    distribution_us: Vec<(f64, f64)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    watches_set_per_second: Option<f64>,
     #[serde(flatten)]
     outage: Option<Outage>,
     /// The root of the znodes that were left on the server.
@@ -39,11 +47,18 @@ pub struct Outage {
 }
 
 impl Report {
-    pub fn new(plan: &Plan, meter: &Meter) -> Self {
-        let micros = |quantile| meter.nanos().value_at_quantile(quantile) as f64 / 1e3;
-        let (operations, seconds) = (meter.nanos().len(), meter.elapsed().as_secs_f64());
+    pub fn new(plan: &Plan, measured: &Measured) -> Self {
+        let micros = |quantile| measured.nanos.value_at_quantile(quantile) as f64 / 1e3;
+        let (operations, seconds) = (measured.nanos.len(), measured.elapsed.as_secs_f64());
+        let distribution_us = (0..=DECADES * POINTS_A_DECADE)
+            .map(|point| 10_f64.powf(f64::from(point) / f64::from(POINTS_A_DECADE)))
+            .take_while(|&one_in| one_in <= operations as f64)
+            .map(|one_in| (1.0 - one_in.recip(), micros(1.0 - one_in.recip())))
+            .collect();
         Self {
             plan: plan.clone(),
+            distribution_us,
+            watches_set_per_second: None,
             operations,
             seconds,
             per_second: operations as f64 / seconds,
@@ -60,6 +75,10 @@ impl Report {
 
     pub fn with_outage(self, outage: Outage) -> Self {
         Self { outage: Some(outage), ..self }
+    }
+
+    pub fn with_watches_set(self, per_second: f64) -> Self {
+        Self { watches_set_per_second: Some(per_second), ..self }
     }
 
     pub fn keeping(self, root: String) -> Self {
@@ -89,6 +108,9 @@ impl fmt::Display for Report {
         if let Some(outage) = &self.outage {
             rows.push(("longest gap", time(outage.longest_gap_us)));
             rows.push(("dropped", format!("{} times", outage.dropped_connections)));
+        }
+        if let Some(rate) = self.watches_set_per_second {
+            rows.push(("watches set", format!("{} a second", HumanCount(rate as u64))));
         }
         rows.extend(self.kept.clone().map(|root| ("kept under", root)));
         let lines: Vec<_> = rows.iter().map(|(name, text)| format!("{name:<13}{text}")).collect();

@@ -1,11 +1,13 @@
 //! The command as a user runs it.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 
 use zabra::proto::{ConnectResponse, SessionId};
+use zabra_launcher::{Addresses, Ensemble};
 
 fn bench(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_zabra-bench"));
@@ -62,7 +64,41 @@ fn a_silent_server_is_given_up_on() {
 }
 
 #[test]
-fn every_workload_passes_on_a_throw_away_ensemble() {
+fn workloads_count_their_operations_and_leave_no_znode() {
+    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let program = Path::new(env!("CARGO_BIN_EXE_zabra-bench"));
+    let addresses = Addresses::private(1).unwrap();
+    let mut ensemble = Ensemble::new(program, scratch.path(), &addresses, "minSessionTimeout=500");
+    ensemble.start(|| Ok(())).unwrap();
+    let server = ensemble.members[0].addresses.client;
+    let node_count = || {
+        let (mut socket, mut status) = (TcpStream::connect(server).unwrap(), String::new());
+        socket.write_all(b"srvr").unwrap();
+        socket.read_to_string(&mut status).unwrap();
+        status.lines().find(|line| line.starts_with("Node count")).unwrap().to_owned()
+    };
+    let at_first = node_count();
+    for (arguments, operations) in [
+        ("set-get --keys 250 --count 500 --digest --nesting 3 --parents 7", 500),
+        ("multi --keys 50 --steps 70 --count 20", 20),
+        ("list --keys 250 --count 20", 20),
+        ("sequential --count 250", 250),
+        ("delete --count 250 --threads 2", 250),
+        ("churn --count 1250 --connections 1", 1250),
+        ("watches --keys 70 --connections 3", 210),
+        ("recursive --keys 70 --connections 3 --parents 2", 210),
+        ("expiry --keys 2 --connections 5 --session-timeout 2", 10),
+    ] {
+        let output = bench(&format!("{arguments} --json --server {server}")).output().unwrap();
+        assert!(output.status.success(), "{arguments}: {output:?}");
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(report["operations"], operations, "{arguments}");
+        assert_eq!(node_count(), at_first, "{arguments}");
+    }
+}
+
+#[test]
+fn workloads_pass_on_a_throw_away_ensemble() {
     for (arguments, at_least) in [
         ("set --keys 50 --count 1000 --threads 3", 1000),
         ("get --keys 50 --count 200 --rate 2000", 200),
@@ -70,6 +106,7 @@ fn every_workload_passes_on_a_throw_away_ensemble() {
         ("fill --count 100 --value-size 100000", 100),
         ("watch --connections 70 --warm-up 0 --duration 0.5", 1),
         ("lock --warm-up 0 --duration 1", 1),
+        ("sessions --connections 3 --warm-up 0 --duration 0.3", 1),
     ] {
         let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let output = bench(arguments).arg("--json").env("TMPDIR", scratch.path()).output().unwrap();

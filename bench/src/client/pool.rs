@@ -12,19 +12,24 @@ use rustix::time::{
     timerfd_settime,
 };
 
-use super::{Call, Connection, Incoming, Session, Target};
+use super::{Call, Connection, Handshake, Incoming, Session, Target};
 use crate::interrupt;
 
 /// How often heartbeats and silent servers are seen to, and so the longest that a turn waits.
 const TENDING_INTERVAL: Duration = Duration::from_millis(100);
+/// Sessions that are asked for together. ZooKeeper's accept queue holds 50.
+const HANDSHAKES: usize = 32;
 const ALARM: Token = Token(usize::MAX);
 
 pub struct Pool {
     connections: Vec<Connection>,
     poll: Poll,
     events: Events,
-    /// epoll's own timeout counts in milliseconds, too coarse to pace requests with.
+    /// epoll's own timeout is too coarse to pace requests with, and costs a timer for each wait.
+    /// This one is exempt from timer slack too.
     alarm: OwnedFd,
+    /// When the alarm rings, unless it has.
+    alarm_time: Option<Instant>,
     patience: Duration,
     next_tending: Instant,
 }
@@ -35,14 +40,19 @@ impl Pool {
         let alarm = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         poll.registry().register(&mut SourceFd(&alarm.as_raw_fd()), ALARM, Interest::READABLE)?;
         let (events, next_tending) = (Events::with_capacity(1024), Instant::now());
-        Ok(Self { connections: Vec::new(), poll, events, alarm, patience, next_tending })
+        let connections = Vec::new();
+        Ok(Self { connections, poll, events, alarm, alarm_time: None, patience, next_tending })
     }
 
     /// Opens `count` sessions, spread over the servers, that see all that was written before.
     pub fn open(target: &Target, count: u32) -> Result<Self> {
         let mut pool = Self::new(target.patience)?;
-        for server in target.servers.iter().cycle().take(count as usize) {
-            pool.add(Connection::open(server)?)?;
+        let servers: Vec<_> = target.servers.iter().cycle().take(count as usize).collect();
+        for group in servers.chunks(HANDSHAKES) {
+            let begun = group.iter().map(|server| Handshake::begin(target, server));
+            for handshake in begun.collect::<Result<Vec<_>>>()? {
+                pool.add(handshake.finish()?)?;
+            }
             pool.tend()?;
         }
         pool.broadcast(Call::Sync)?;
@@ -52,8 +62,9 @@ impl Pool {
 
     pub fn add(&mut self, mut connection: Connection) -> Result<()> {
         connection.session.index = self.connections.len();
+        connection.channel.socket().set_nonblocking(true)?;
         self.poll.registry().register(
-            &mut SourceFd(&connection.socket.as_raw_fd()),
+            &mut SourceFd(&connection.channel.socket().as_raw_fd()),
             Token(connection.session.index),
             Interest::READABLE | Interest::WRITABLE,
         )?;
@@ -90,8 +101,12 @@ impl Pool {
         (0..self.len()).try_for_each(|index| self.send(index, now, |to| to.send(call, now)))
     }
 
-    /// Ends a turn's wait at `time`, if nothing arrives before.
-    pub fn wake_at(&self, time: Instant) -> Result<()> {
+    /// Ends a turn's wait at `time`, or before.
+    pub fn wake_at(&mut self, time: Instant) -> Result<()> {
+        if self.alarm_time.is_some_and(|set| set <= time) {
+            return Ok(());
+        }
+        self.alarm_time = Some(time);
         // A delay of zero would disarm the timer.
         let delay = time.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
         let once = Itimerspec { it_interval: Timespec::default(), it_value: delay.try_into()? };
@@ -106,16 +121,24 @@ impl Pool {
         &mut self,
         mut handle: impl FnMut(&mut Session, Incoming, Instant) -> Result<()>,
     ) -> Result<Instant> {
-        match self.poll.poll(&mut self.events, Some(TENDING_INTERVAL)) {
+        self.wake_at(self.next_tending)?;
+        match self.poll.poll(&mut self.events, None) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             outcome => outcome?,
         }
-        let now = Instant::now();
-        for event in self.events.iter().filter(|event| event.token() != ALARM) {
-            let connection = &mut self.connections[event.token().0];
-            connection
-                .receive(event.is_read_closed(), &mut handle)
-                .and_then(|()| connection.flush(now))
+        // Only heartbeats go by the time of a write, so an old reading of the clock will do.
+        let lately = self.next_tending - TENDING_INTERVAL;
+        for event in &self.events {
+            let Some(connection) = self.connections.get_mut(event.token().0) else {
+                self.alarm_time = None;
+                continue;
+            };
+            let received = match event.is_readable() || event.is_error() {
+                true => connection.receive(event.is_read_closed(), &mut handle),
+                false => Ok(()),
+            };
+            received
+                .and_then(|()| connection.flush(lately))
                 .with_context(|| connection.describe())?;
         }
         self.tend()

@@ -5,10 +5,14 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use zabra::proto::{
-    EVENT_XID, OpCode, PING_XID, Reader, ReplyHeader, WatchEvent, Zxid, put_request,
+    EVENT_XID, OpCode, PING_XID, Put, Reader, ReplyHeader, WatchEvent, Zxid, put_request,
 };
 
-use super::call::{Call, Examiner, Expect};
+use super::call::{Call, Examiner, Expect, Style};
+
+const AUTH_XID: i32 = -4;
+/// No secret: it guards only the random bytes of a run.
+const IDENTITY: &[u8] = b"zabra-bench:zabra-bench";
 
 #[derive(Default)]
 pub struct Session {
@@ -18,6 +22,7 @@ pub struct Session {
     pub(super) unsent: Vec<u8>,
     pub(super) last_zxid: Zxid,
     pub(super) closing: bool,
+    logged_in: bool,
     last_xid: i32,
     pending: VecDeque<Pending>,
     examiner: Examiner,
@@ -48,7 +53,15 @@ impl Session {
         let xid = self.last_xid.checked_add(1).unwrap_or(1);
         self.last_xid = xid;
         self.closing = matches!(call, Call::Close);
-        let expect = self.examiner.ask(call, xid, &mut self.unsent);
+        let style = Style { stamp: xid as u8, private: self.logged_in };
+        let expect = self.unsent.put_frame(|out| {
+            out.put_i32(xid);
+            let opcode_place = out.len();
+            out.put_i32(0);
+            let (opcode, expect) = call.encode(style, out);
+            out[opcode_place..][..4].copy_from_slice(&(opcode as i32).to_be_bytes());
+            expect
+        });
         self.pending.push_back(Pending { xid, expect, since });
     }
 
@@ -56,17 +69,28 @@ impl Session {
         self.pending.len()
     }
 
+    pub(super) fn log_in(&mut self) {
+        self.logged_in = true;
+        put_request(&mut self.unsent, AUTH_XID, OpCode::Auth, |out| {
+            out.put_i32(0);
+            out.put_bytes(b"digest");
+            out.put_bytes(IDENTITY);
+        });
+    }
+
     pub(super) fn ping(&mut self) {
         put_request(&mut self.unsent, PING_XID, OpCode::Ping, |_| ());
     }
 
-    /// Checks a frame. The answer to a ping yields nothing.
+    /// Checks a frame. The answer to a ping or a login yields nothing.
     #[inline]
     pub(super) fn accept<'a>(&mut self, frame: &'a [u8]) -> Result<Option<Incoming<'a>>> {
         let mut reader = Reader::new(frame);
         let header: ReplyHeader = reader.read()?;
         match header.xid {
             PING_XID => return Ok(None),
+            AUTH_XID if header.error == 0 => return Ok(None),
+            AUTH_XID => bail!("the digest login failed with error {}", header.error),
             EVENT_XID => return Ok(Some(Incoming::Event(reader.read()?))),
             _ => {}
         }
@@ -91,11 +115,12 @@ impl Session {
 
 #[cfg(test)]
 mod tests {
-    use zabra::proto::{ErrorCode, Put, Stat, put_error_reply, put_reply};
+    use zabra::proto::{ErrorCode, MultiHeader, Stat, put_error_reply, put_reply};
 
     use super::*;
-    use crate::client::{LISTED_NODES, Value, listed_name};
+    use crate::client::{Steps, Value, listed_name};
 
+    const LISTED_NODES: u32 = 100;
     const VALUE: Value = Value { key: 7, size: 20 };
     const GET: Call = Call::Get(b"/k", VALUE);
     const SET: Call = Call::Set(b"/k", VALUE);
@@ -175,6 +200,39 @@ mod tests {
     }
 
     #[test]
+    fn a_read_sees_its_sessions_write() {
+        let session = &mut Session::default();
+        answer(session, SET, 9, |out| stat().encode(out)).unwrap();
+        let mut read_at = |mzxid| {
+            answer(session, Call::GetOwn(b"/k", VALUE), 9, |out| {
+                out.put_bytes(&written(VALUE));
+                Stat { mzxid: Zxid(mzxid), ..stat() }.encode(out);
+            })
+        };
+        read_at(5).unwrap();
+        assert_refused(read_at(4), "own write");
+    }
+
+    #[test]
+    fn every_step_of_a_multi_succeeds() {
+        let mut steps = Steps::new(false);
+        steps.push(SET);
+        let multi = |result: fn(&mut Vec<u8>)| {
+            answer(&mut Session::default(), Call::Multi(&steps), 9, |out| {
+                result(out);
+                MultiHeader::END.encode(out);
+            })
+        };
+        multi(|out| {
+            MultiHeader::step(OpCode::SetData).encode(out);
+            stat().encode(out);
+        })
+        .unwrap();
+        assert_refused(multi(|out| MultiHeader::put_failure(out, None)), "step 0");
+        assert_refused(multi(|_| ()), "step 0");
+    }
+
+    #[test]
     fn replies_come_in_order() {
         let session = &mut Session::default();
         session.send(GET, Instant::now());
@@ -210,8 +268,8 @@ mod tests {
     #[test]
     fn a_listing_holds_each_child_once_in_any_order() {
         let session = &mut Session::default();
-        let mut list = |numbers: Vec<u64>| {
-            answer(session, Call::ListFixed(b"/list"), 9, |out| {
+        let mut list = |numbers: Vec<u32>| {
+            answer(session, Call::ListFixed(b"/list", LISTED_NODES), 9, |out| {
                 out.put_list(numbers, |out, n| out.put_bytes(listed_name(n).as_bytes()));
             })
         };

@@ -48,8 +48,9 @@ pub fn run(plan: &Plan, target: &Target, tree: &Tree) -> Result<Report> {
         }
     }
     pool.close()?;
-    let longest_gap_us = meter.nanos().max() as f64 / 1e3;
-    Ok(Report::new(plan, &meter).with_outage(Outage { longest_gap_us, dropped_connections }))
+    let measured = meter.finish();
+    let longest_gap_us = measured.nanos.max() as f64 / 1e3;
+    Ok(Report::new(plan, &measured).with_outage(Outage { longest_gap_us, dropped_connections }))
 }
 
 fn write_once(pool: &mut Pool, write: Call) -> Result<(Stat, Instant)> {
@@ -78,7 +79,7 @@ fn reconnect(broken: Pool, target: &Target, deadline: Instant) -> Result<Pool> {
     let lost = broken.into_connections().remove(0);
     for server in target.servers.iter().cycle().take_while(|_| Instant::now() < deadline) {
         interrupt::check()?;
-        if let Ok(resumed) = lost.resume(server) {
+        if let Ok(resumed) = lost.resume(target, server) {
             let mut pool = Pool::new(target.patience)?;
             pool.add(resumed.context("the session expired during the outage")?)?;
             return Ok(pool);

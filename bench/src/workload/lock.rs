@@ -18,14 +18,14 @@ use crate::tree::Tree;
 pub fn run(plan: &Plan, target: &Target, tree: &Tree) -> Result<Report> {
     let mut pool = Pool::open(target, plan.connections)?;
     let mut lock = Lock {
-        path: tree.lock.as_bytes(),
-        prefix: format!("{}/turn-", tree.lock).into_bytes(),
+        path: tree.queue.as_bytes(),
+        prefix: tree.turn.as_bytes(),
         contenders: vec![Contender::default(); pool.len()],
         last_holder: Vec::new(),
         released: Instant::now(),
         meter: Meter::start(plan),
     };
-    pool.broadcast(Call::Enqueue(&lock.prefix))?;
+    pool.broadcast(Call::Enqueue(lock.prefix))?;
     loop {
         let now = pool.turn(|session, incoming, now| lock.advance(session, incoming, now))?;
         ensure!(
@@ -35,14 +35,14 @@ pub fn run(plan: &Plan, target: &Target, tree: &Tree) -> Result<Report> {
         );
         if !lock.meter.goes_on(now) {
             pool.close()?;
-            return Ok(Report::new(plan, &lock.meter));
+            return Ok(Report::new(plan, &lock.meter.finish()));
         }
     }
 }
 
 struct Lock<'a> {
     path: &'a [u8],
-    prefix: Vec<u8>,
+    prefix: &'a [u8],
     contenders: Vec<Contender>,
     last_holder: Vec<u8>,
     released: Instant,
@@ -74,7 +74,6 @@ impl Lock<'_> {
         let (next, call) = match (*awaits, incoming) {
             (Awaits::OwnNode, Incoming::Reply { body: Some(body), .. }) => {
                 Reader::new(body).read::<&[u8]>()?.clone_into(own);
-                ensure!(own.starts_with(&self.prefix), "created {} instead", own.escape_ascii());
                 look
             }
             (Awaits::Queue, Incoming::Reply { body: Some(body), .. }) => {
@@ -97,7 +96,7 @@ impl Lock<'_> {
             (Awaits::Watch, Incoming::Reply { body: None, .. }) => look,
             (Awaits::Deletion, Incoming::Event(event)) if event == deleted => look,
             (Awaits::Release, Incoming::Reply { .. }) => {
-                (Awaits::OwnNode, Some(Call::Enqueue(&self.prefix)))
+                (Awaits::OwnNode, Some(Call::Enqueue(self.prefix)))
             }
             (_, Incoming::Event(event)) => return Err(unasked(event)),
             (awaits, Incoming::Reply { .. }) => bail!("a stray reply while awaiting {awaits:?}"),

@@ -56,5 +56,5 @@ pub fn run(plan: &Plan, target: &Target, tree: &Tree) -> Result<Report> {
         }
     }
     pool.close()?;
-    Ok(Report::new(plan, &meter))
+    Ok(Report::new(plan, &meter.finish()))
 }
