@@ -26,7 +26,7 @@ def _row(title: str, load: Load, goals: list[Goal] | None = None) -> Row:
     return Row(title, load, goals or [rate()], _ZOOKEEPER, _ZABRA)
 
 
-def _load(arguments: str, seconds: float | None = 3, family: str | None = None) -> Load:
+def _load(arguments: str, seconds: float | None = 2, family: str | None = None) -> Load:
     return Load(arguments, seconds, family=family or arguments.split()[0])
 
 

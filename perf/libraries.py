@@ -1,7 +1,6 @@
 """Loads that come from real client libraries. Their programs are in clients/."""
 
 import functools
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +47,5 @@ def _java() -> list[str]:
 def _kazoo() -> list[str]:
     home = zookeeper.CACHE / f"perf-{_KAZOO.replace('==', '-')}"
     if not (home / "kazoo").exists():
-        install = [sys.executable, "-m", "pip", "install", "--quiet", f"--target={home}", _KAZOO]
-        subprocess.run(install, check=True, stdout=sys.stderr)
+        run_quietly([sys.executable, "-m", "pip", "install", f"--target={home}", _KAZOO])
     return ["env", f"PYTHONPATH={home}", sys.executable, str(_CLIENTS / "kazoo_load.py")]

@@ -20,11 +20,11 @@ KERNEL_EVENTS = {
     "page faults": "page-faults",
 }
 # Where Rust's allocator enters mimalloc.
-_ALLOCATORS = {
-    "allocations": "mi_malloc_aligned",
-    "zeroed allocations": "mi_zalloc_aligned",
-    "reallocations": "mi_realloc_aligned",
-}
+_ALLOCATORS = (
+    *("mi_wmalloc_small", "mi_malloc", "mi_malloc_aligned"),
+    *("mi_wzalloc_small", "mi_zalloc", "mi_zalloc_aligned"),
+    *("mi_realloc", "mi_realloc_aligned"),
+)
 _HEADING = re.compile(r"(?P<thread>.*?)\s+(?P<pid>\d+)\s*")
 
 # A process, one of its threads, and the functions from the outermost in.
@@ -65,12 +65,12 @@ def allocation_events(program: str) -> Iterator[dict[str, str]]:
     """Probes in the allocator. There are none if the kernel or perf will not place them."""
     events = {}
     with contextlib.ExitStack() as stack:
-        for name, function in _ALLOCATORS.items():
+        for function in _ALLOCATORS:
             event = f"zabra_{os.getpid()}:{function}"
             add = ["perf", "probe", "--quiet", "--exec", program, "--add", f"{event}={function}"]
             if subprocess.run(add, capture_output=True).returncode == 0:
                 stack.callback(subprocess.run, ["perf", "probe", "--quiet", "--del", event])
-                events[name] = event
+                events[f"calls of {function}"] = event
         yield events
 
 
