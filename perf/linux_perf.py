@@ -11,7 +11,7 @@ from pathlib import Path
 from ensemble import Failure, Server
 from loads import started
 
-_SYSTEM_CALLS = ("io_uring_enter", "epoll_wait", "futex", "read", "write", "pwrite64", "fdatasync")
+_SYSTEM_CALLS = ("io_uring_enter", "epoll_wait", "futex", "write", "pwrite64", "msync", "fdatasync")
 KERNEL_EVENTS = {
     "system calls": "raw_syscalls:sys_enter",
     **{f"  {name}": f"syscalls:sys_enter_{name}" for name in _SYSTEM_CALLS},
@@ -87,7 +87,10 @@ def read_stacks(file: Path) -> Counter[Stack]:
     for sample in output.split("\n\n"):
         heading, *frames = sample.strip("\n").split("\n")
         if frames and (match := _HEADING.fullmatch(heading)):
-            functions = (frame.split(maxsplit=1)[-1] for frame in reversed(frames))
+            # A flame graph's input has semicolons between functions.
+            functions = (
+                frame.split(maxsplit=1)[-1].replace(";", ",") for frame in reversed(frames)
+            )
             stacks[int(match["pid"]), match["thread"].strip(), tuple(functions)] += 1
     if not stacks:
         raise Failure("perf recorded no samples; run as root or lower kernel.perf_event_paranoid")

@@ -66,7 +66,7 @@ impl Chart {
 
         for (line, cell) in self.lines.iter().zip(legend.split_evenly((1, self.lines.len()))) {
             let colour = COLOURS[line.colour % COLOURS.len()];
-            let style = colour.stroke_width(if line.faint { 1 } else { 3 });
+            let style = colour.filled().stroke_width(if line.faint { 1 } else { 3 });
             let dot = if matches!(self.x_axis, Axis::Load) { 3 } else { 0 };
             chart.draw_series(LineSeries::new(line.points.clone(), style).point_size(dot))?;
             cell.draw(&PathElement::new([(30, 12), (54, 12)], style))?;
