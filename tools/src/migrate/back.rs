@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use zabra::replica::storage::Audit;
+use zabra::state::Session;
 use zabra::zookeeper::{DIRECTORY, password_of, write_directory};
 use zabra_wal::Disk;
 
@@ -45,7 +46,7 @@ pub fn run(Arguments { source, targets }: &Arguments) -> Result<Verdict> {
             })?;
         writeln!(out, "Wrote {nodes} nodes, up to {zxid}, to {directory:?}.")?;
     }
-    let (kept, lost): (Vec<_>, Vec<_>) =
+    let (kept, lost): (Vec<&Session>, Vec<&Session>) =
         state.sessions().iter().partition(|session| session.password == password_of(session.id));
     let ephemerals: usize = lost.iter().map(|it| state.tree().ephemerals(it.id).len()).sum();
     writeln!(out, "Sessions that began on ZooKeeper, and can be resumed: {}.", kept.len())?;
