@@ -1,6 +1,6 @@
 """Installs and builds what a suite of tests on real processes needs.
 
-Run as a script, this installs what the `kerberos` feature needs to compile.
+Run as a script, this builds the binaries and prints the server's path.
 """
 
 import hashlib
@@ -54,4 +54,4 @@ def build():
 
 
 if __name__ == "__main__":
-    debian_packages(kdc.BUILD_PACKAGES)
+    print(build())

@@ -1,5 +1,6 @@
 """A pytest plugin that points kazoo's own test suite at the server under test."""
 
+import logging
 import os
 from pathlib import Path
 from unittest import mock
@@ -17,6 +18,8 @@ PORT_RANGE = range(5_000, 10_000)
 
 
 def pytest_configure(config):
+    # The read-only test leaves its clients running, and they would complain on standard error.
+    logging.getLogger("kazoo").addHandler(logging.NullHandler())
     if worker := os.environ.get("PYTEST_XDIST_WORKER"):
         offset = int(os.environ["ZOOKEEPER_PORT_OFFSET"]) + PORTS * int(worker.removeprefix("gw"))
         os.environ["ZOOKEEPER_PORT_OFFSET"] = str(offset)
