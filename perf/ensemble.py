@@ -191,10 +191,10 @@ class Server:
             self.process.kill()
             self.process.wait()
 
-    def status(self) -> dict[str, str]:
+    def status(self, timeout: float = 10) -> dict[str, str]:
         """The fields of `srvr`, if the server answers."""
         try:
-            with socket.create_connection((HOST, self.port), timeout=10) as connection:
+            with socket.create_connection((HOST, self.port), timeout) as connection:
                 connection.sendall(b"srvr")
                 lines = connection.makefile(errors="replace").read().splitlines()
         except OSError:
@@ -209,8 +209,9 @@ class Server:
                 self._fail(f"did not {goal} in {PATIENCE_SECONDS} s")
             time.sleep(pause)
 
-    def wait_for_mode(self) -> None:
-        self.wait_until("begin to serve", lambda: "Mode" in self.status())
+    def wait_for_mode(self, pause: float = 0.05) -> None:
+        # A starting ZooKeeper may neither answer nor close a connection, so each gets little time.
+        self.wait_until("begin to serve", lambda: "Mode" in self.status(timeout=0.1), pause)
 
     def check_alive(self) -> None:
         if self.process.poll() is not None:

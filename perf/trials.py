@@ -31,6 +31,7 @@ class Contents:
             # The products differ by a few nodes of their own.
             return has_root and abs(_count_nodes(server) - self.nodes) < 5
 
+        server.wait_for_mode(pause=0.005)
         server.wait_until("serve every znode", is_served, pause=0.005)
 
 
