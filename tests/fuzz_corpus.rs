@@ -26,6 +26,11 @@ fn config() {
 }
 
 #[test]
+fn import() {
+    replay("import", targets::import::run);
+}
+
+#[test]
 fn log() {
     replay("log", targets::log::run);
 }

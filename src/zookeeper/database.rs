@@ -54,6 +54,16 @@ impl Database {
         self.digest.as_ref().is_none_or(|digest| digest.matches(recorded))
     }
 
+    /// Whether that would be the digest if the node at `path` had another owner.
+    pub fn would_have_digest(&self, path: &[u8], owner: u64, recorded: u64) -> bool {
+        self.digest.clone().zip(self.tree.find(path)).is_some_and(|(mut digest, node)| {
+            let (contents, image) = (Contents::new(path, node.data()), node.image());
+            digest.subtract(&contents, &image, owner_of(image.lifetime));
+            digest.add(&contents, &image, owner);
+            digest.matches(recorded)
+        })
+    }
+
     /// Adds a node and leaves its parent's counters alone. Returns false if the path is taken.
     pub fn graft(&mut self, path: &[u8], parent: NodeId, image: NodeImage<'_>, owner: u64) -> bool {
         let key = self.tree.hasher().key(path);

@@ -14,7 +14,7 @@ pub(super) const VERSION: i32 = 2;
 const NARROW_SETS: [char; 2] = ['\x7f', '\u{ff}'];
 
 /// For UTF-8, then for each narrow set.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Digest([u64; 3]);
 
 /// A node's path and data, hashed. It serves for as long as only the node's counters change.

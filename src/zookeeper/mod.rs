@@ -8,6 +8,7 @@ mod database;
 mod digest;
 mod directory;
 mod export;
+mod forecast;
 mod input;
 mod log;
 mod owner;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use zabra_wal::DiskFile;
 
 use super::database::Database;
+use super::forecast::{self, Mistake};
 use super::snapshot::Snapshot;
 use super::txn::Record;
 use super::{LogReader, Options, ReadError};
@@ -22,22 +23,25 @@ pub(super) struct Replay {
     /// Up to here the snapshot may be ahead of the replay.
     pub horizon: Zxid,
     snapshot_digest: Option<(Zxid, u64)>,
-    fit: Fit,
+    /// The replay began before any transaction, so each must find its nodes.
+    is_whole: bool,
+    trust: Trust,
 }
 
-/// What is known of how the tree fits the transactions past the horizon.
-enum Fit {
-    /// The replay began before any transaction, so each must find its nodes.
-    Whole,
-    /// Every digest must be right.
-    Exact,
-    /// The snapshot does not say when its writing ended. The first right digest will.
-    Unknown { first_mismatch: Option<ReadError> },
+/// What a wrong digest in the log means. A right one ends any doubt.
+enum Trust {
+    /// The data is wrong.
+    Full,
+    /// The tree may still be ahead of the replay, or ZooKeeper's forecasts may be off. If no right
+    /// digest follows, the first wrong one stands.
+    Doubted { first_mismatch: Option<ReadError> },
+    /// ZooKeeper's forecasts are known to be off.
+    Suspended,
 }
 
 impl Replay {
     pub fn from_nothing(directory: PathBuf, options: &Options) -> Self {
-        Self::new(Database::fresh(options), directory, Zxid::ZERO, Fit::Whole)
+        Self::new(Database::fresh(options), directory, Zxid::ZERO)
     }
 
     /// `zxid` is in the snapshot's name.
@@ -46,17 +50,17 @@ impl Replay {
         database.add_system_nodes();
         let horizon = horizon.max(zxid);
         let snapshot_digest = digest.filter(|(at, _)| *at == horizon);
-        let fit = match snapshot_digest {
-            _ if horizon == Zxid::ZERO => Fit::Whole,
-            Some(_) => Fit::Exact,
-            None => Fit::Unknown { first_mismatch: None },
-        };
-        let mut replay = Self { horizon, snapshot_digest, ..Self::new(database, path, zxid, fit) };
+        // Only its digest says when the writing of a snapshot ended.
+        let is_whole = horizon == Zxid::ZERO;
+        let is_known = is_whole || snapshot_digest.is_some();
+        let trust = if is_known { Trust::Full } else { Trust::Doubted { first_mismatch: None } };
+        let begun = Self::new(database, path, zxid);
+        let mut replay = Self { horizon, snapshot_digest, is_whole, trust, ..begun };
         replay.check_snapshot_digest()?;
         Ok(replay)
     }
 
-    fn new(database: Database, origin: PathBuf, last: Zxid, fit: Fit) -> Self {
+    fn new(database: Database, origin: PathBuf, last: Zxid) -> Self {
         Self {
             database,
             last,
@@ -66,7 +70,8 @@ impl Replay {
             origin,
             horizon: last,
             snapshot_digest: None,
-            fit,
+            is_whole: true,
+            trust: Trust::Full,
         }
     }
 
@@ -96,24 +101,40 @@ impl Replay {
             let previous = if is_continued { path } else { &self.previous }.into();
             return Err(ReadError::Gap { path: path.into(), found: zxid, previous, reached });
         }
-        if self.database.apply(record).is_err() && matches!(self.fit, Fit::Whole) {
+        if self.database.apply(record).is_err() && self.is_whole {
             return Err(ReadError::Misfit { path: path.into(), zxid });
         }
         self.last = zxid;
         self.transactions += 1;
         self.check_snapshot_digest()?;
-        let Some(recorded) = record.digest.filter(|_| zxid >= self.horizon) else { return Ok(()) };
-        let mismatch = || ReadError::Digest { path: path.into(), zxid };
-        match (self.database.has_digest(recorded), &mut self.fit) {
-            (false, Fit::Unknown { first_mismatch }) => {
-                first_mismatch.get_or_insert_with(mismatch);
-                return Ok(());
-            }
-            (false, _) => return Err(mismatch()),
-            (true, Fit::Unknown { .. }) => self.fit = Fit::Exact,
-            (true, _) => {}
+        match record.digest {
+            Some(recorded) if zxid >= self.horizon => self.check_digest(record, recorded, path),
+            _ => Ok(()),
         }
-        self.digests_checked += 1;
+    }
+
+    fn check_digest(
+        &mut self,
+        record: &Record<'_>,
+        recorded: u64,
+        path: &Path,
+    ) -> Result<(), ReadError> {
+        if self.database.has_digest(recorded) {
+            self.trust = Trust::Full;
+            self.digests_checked += 1;
+            return Ok(());
+        }
+        let mismatch = || ReadError::Digest { path: path.into(), zxid: record.stamp.zxid };
+        match (&mut self.trust, forecast::mistake(&self.database, record, recorded)) {
+            (Trust::Suspended, _) | (_, Some(Mistake::Proven)) => self.trust = Trust::Suspended,
+            (Trust::Doubted { first_mismatch }, _) => {
+                first_mismatch.get_or_insert_with(mismatch);
+            }
+            (Trust::Full, Some(Mistake::Possible)) => {
+                self.trust = Trust::Doubted { first_mismatch: Some(mismatch()) };
+            }
+            (Trust::Full, None) => return Err(mismatch()),
+        }
         Ok(())
     }
 
@@ -129,9 +150,9 @@ impl Replay {
 
     /// Call after the last log.
     pub fn check_settled(&mut self) -> Result<(), ReadError> {
-        match &mut self.fit {
-            Fit::Unknown { first_mismatch } => first_mismatch.take().map_or(Ok(()), Err),
-            Fit::Whole | Fit::Exact => Ok(()),
+        match &mut self.trust {
+            Trust::Doubted { first_mismatch } => first_mismatch.take().map_or(Ok(()), Err),
+            Trust::Full | Trust::Suspended => Ok(()),
         }
     }
 }

@@ -9,8 +9,9 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from kazoo.client import KazooClient, KazooState
 from kazoo.exceptions import KazooException
+from kazoo.protocol.serialization import Create
 from kazoo.retry import KazooRetry
-from kazoo.security import make_acl, make_digest_acl
+from kazoo.security import OPEN_ACL_UNSAFE, make_acl, make_digest_acl
 
 import servers
 
@@ -181,6 +182,23 @@ def test_a_live_ensemble_is_taken_over_and_handed_back(tmp_path):
         kill(three)
         check = migrate("check", data_dirs[0].parent / "zoo.cfg")
         assert check.returncode == 1 and "moved on" in check.stdout, check.stdout
+
+
+def test_digests_that_zookeeper_forecasts_wrongly_do_not_stop_the_import(tmp_path):
+    with servers.running("zookeeper", 1, tmp_path) as one:
+        with connected(one) as client:
+            # The flag of a container under the opcode of a plain create makes a plain node.
+            request, result = Create("/plain", b"", OPEN_ACL_UNSAFE, 4), client.handler.async_result()
+            client._call(request, result)
+            result.get()
+            for n in range(200):
+                client.set_async("/", b"%d" % n)
+                client.create_async(f"/top-{n}")
+            client.sync("/")
+        written = agreed_tree(one)
+        kill(one)
+        start_as("zabra", one)
+        assert agreed_tree(one) == written
 
 
 def test_a_standalone_zookeeper_starts_from_data_that_began_on_zabra(tmp_path):

@@ -4,6 +4,7 @@
 
 pub mod client;
 pub mod config;
+pub mod import;
 pub mod log;
 pub mod peer;
 pub mod snapshot;
