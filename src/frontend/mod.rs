@@ -35,7 +35,7 @@ pub use watches::Kinds;
 use crate::clock::{Now, Uptime};
 use crate::message::{Exchange, Port, SocketId, SocketOp, Submission};
 use crate::proto::{SessionId, Zxid};
-use crate::state::State;
+use crate::state::{Listings, State};
 use crate::tree::IdMap;
 use connection::{BufferPool, Connection, Phase};
 use watches::Watches;
@@ -79,6 +79,7 @@ struct Common {
     is_read_only: bool,
     is_stopping: bool,
     watches: Watches,
+    listings: Listings,
     pool: BufferPool,
     totals: Totals,
     traffic: Traffic,
@@ -132,6 +133,7 @@ impl Frontend {
             is_read_only: false,
             is_stopping: false,
             watches,
+            listings: Listings::default(),
             pool: BufferPool::default(),
             totals: Totals::default(),
             traffic: Traffic::default(),
@@ -260,8 +262,9 @@ impl Frontend {
         let queued = port.deliveries.len();
         self.has_made_room |= queued > port.deliveries.capacity() / 2;
         for _ in 0..queued {
-            let Some(delivery) = port.deliveries.pop() else { break };
-            delivery.for_each(|notice, bytes| self.on_notice(notice, bytes));
+            let Some(mut delivery) = port.deliveries.pop() else { break };
+            delivery.drain(|notice, bytes| self.on_notice(notice, bytes));
+            port.recycle(delivery);
         }
     }
 

@@ -134,6 +134,8 @@ impl Frontend {
         let common = &mut self.common;
         (common.generation, common.lease, common.is_read_only) = (generation, None, false);
         common.submission = Default::default();
+        // The state may have been replaced.
+        common.listings = Default::default();
         common.totals.in_flight_bytes = 0;
     }
 }

@@ -146,7 +146,7 @@ impl Pass<'_> {
 
     #[inline]
     fn read(&mut self, xid: i32, read: &Read<'_>) -> Result<(), Halt> {
-        let Common { settings, totals, watches, .. } = &mut *self.common;
+        let Common { settings, totals, watches, listings, .. } = &mut *self.common;
         if totals.output_bytes >= settings.limits.total_output_bytes
             && self.connection.unsent_bytes() + self.state.estimate_reply(read)
                 > settings.limits.small_bytes
@@ -157,7 +157,7 @@ impl Pass<'_> {
         let caller = Caller { session: self.attachment.session, identities };
         let start = self.connection.output.len();
         if let Some((kind, path)) =
-            self.state.answer(caller, xid, read, &mut self.connection.output)
+            self.state.answer(caller, xid, read, listings, &mut self.connection.output)
         {
             watches.add(self.id, path, kind.into());
         }

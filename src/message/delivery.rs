@@ -54,10 +54,8 @@ impl Delivery {
         self.bytes.len()
     }
 
-    /// Takes the contents, and leaves room for as much again.
-    pub fn take(&mut self) -> Self {
-        let bytes = Vec::with_capacity(self.bytes.len().min(256 * 1024));
-        std::mem::replace(self, Self { notices: Vec::new(), bytes })
+    pub(super) fn is_worth_keeping(&self) -> bool {
+        self.bytes.capacity() + self.notices.capacity() * size_of::<Notice>() <= 2 << 20
     }
 
     #[inline]
@@ -66,9 +64,18 @@ impl Delivery {
         self.notices.push((notice, bytes.len()));
     }
 
-    /// Adds a reply, to the run before it if that is for the same connection.
+    /// Adds the reply that `encode` appends, to the run before it if that is for the same
+    /// connection. Returns its length.
     #[inline]
-    pub fn push_reply(&mut self, receipt: Receipt, zxid: Zxid, frame: &[u8]) {
+    pub fn push_reply(
+        &mut self,
+        receipt: Receipt,
+        zxid: Zxid,
+        encode: impl FnOnce(&mut Vec<u8>),
+    ) -> usize {
+        let start = self.bytes.len();
+        encode(&mut self.bytes);
+        let added = self.bytes.len() - start;
         match self.notices.last_mut() {
             Some((Notice::Replies { receipt: run, zxid: last }, len))
                 if run.connection == receipt.connection =>
@@ -76,19 +83,20 @@ impl Delivery {
                 run.count += receipt.count;
                 run.charge += receipt.charge;
                 *last = zxid;
-                *len += frame.len();
-                self.bytes.extend_from_slice(frame);
+                *len += added;
             }
-            _ => self.push(Notice::Replies { receipt, zxid }, frame),
+            _ => self.notices.push((Notice::Replies { receipt, zxid }, added)),
         }
+        added
     }
 
-    pub fn for_each(self, mut handle: impl FnMut(Notice, &[u8])) {
+    pub fn drain(&mut self, mut handle: impl FnMut(Notice, &[u8])) {
         let mut rest = &self.bytes[..];
-        for (notice, len) in self.notices {
+        for (notice, len) in self.notices.drain(..) {
             let bytes;
             (bytes, rest) = rest.split_at(len);
             handle(notice, bytes);
         }
+        self.bytes.clear();
     }
 }

@@ -47,8 +47,24 @@ pub struct Exchange {
 pub struct Port {
     pub submissions: ArrayQueue<Submission>,
     pub deliveries: ArrayQueue<Delivery>,
+    /// Drained deliveries on their way back, so that their buffers are used again.
+    emptied: ArrayQueue<Delivery>,
     /// Whether the frontend has any watch, and so wants events. Used only under the state's lock.
     pub is_watching: CachePadded<AtomicBool>,
+}
+
+impl Port {
+    /// Queues what is `staged`, which is left empty. The caller has checked that there is room.
+    pub fn deliver(&self, staged: &mut Delivery) {
+        let full = std::mem::replace(staged, self.emptied.pop().unwrap_or_default());
+        self.deliveries.push(full).expect("room was checked");
+    }
+
+    pub fn recycle(&self, emptied: Delivery) {
+        if emptied.is_worth_keeping() {
+            self.emptied.push(emptied).ok();
+        }
+    }
 }
 
 impl Exchange {
@@ -56,6 +72,7 @@ impl Exchange {
         let port = || Port {
             submissions: ArrayQueue::new(QUEUED_BATCHES),
             deliveries: ArrayQueue::new(QUEUED_BATCHES),
+            emptied: ArrayQueue::new(2),
             is_watching: CachePadded::default(),
         };
         let ports = std::iter::repeat_with(port).take(frontends).collect();

@@ -9,7 +9,7 @@ use crate::config::ServerId;
 use crate::message::{Delivery, Exchange, Notice, SocketId};
 use crate::proto::{OpCode, Put, Reader, Request, RequestHeader, SessionId, Write, put_reply};
 use crate::snapshot::Capture;
-use crate::state::{Caller, Event, Intent, Observer, Stamp, State, Txn, TxnBody};
+use crate::state::{Caller, Event, Intent, Listings, Observer, Stamp, State, Txn, TxnBody};
 use crate::tree::{IdMap, Node, NodeId};
 use crate::zab::Batch;
 
@@ -22,7 +22,9 @@ pub(super) struct Mail {
     staged: Vec<Delivery>,
     /// The frontends that want events.
     watching: Vec<usize>,
+    /// A write's reply, which must wait for the events that the write causes.
     reply: Vec<u8>,
+    pub listings: Listings,
     /// How far each connection's replies have run over their charges since the last tick.
     overdrafts: IdMap<(usize, SocketId), usize>,
 }
@@ -30,7 +32,13 @@ pub(super) struct Mail {
 impl Mail {
     pub fn new(frontends: usize) -> Self {
         let staged = std::iter::repeat_with(Delivery::default).take(frontends).collect();
-        Self { staged, watching: Vec::new(), reply: Vec::new(), overdrafts: IdMap::default() }
+        Self {
+            staged,
+            watching: Vec::new(),
+            reply: Vec::new(),
+            listings: Listings::default(),
+            overdrafts: IdMap::default(),
+        }
     }
 
     pub fn forgive_overdrafts(&mut self) {
@@ -57,7 +65,7 @@ impl Mail {
     pub fn publish(&mut self, exchange: &Exchange) {
         for (delivery, port) in self.staged.iter_mut().zip(&exchange.ports) {
             if !delivery.is_empty() {
-                port.deliveries.push(delivery.take()).expect("room was checked");
+                port.deliver(delivery);
             }
         }
         if self.reply.capacity() > 1 << 20 {
@@ -129,7 +137,7 @@ impl Applier<'_> {
             TxnBody::Failed { opcode: OpCode::CreateSession, .. } => SessionId::NONE,
             _ => {
                 if let Some(Asker { port, receipt }) = asker {
-                    staged[port].push_reply(receipt, stamp.zxid, reply);
+                    staged[port].push_reply(receipt, stamp.zxid, |out| out.put_raw(reply));
                 }
                 if evicts {
                     self.mail.tell_all(|| Notice::Evict(session));
@@ -211,35 +219,32 @@ fn answer(
     let mut reader = Reader::new(request);
     let RequestHeader { xid, opcode } = reader.read().expect("the frontend has decoded it");
     let Asker { port, receipt } = asker;
-    let Mail { staged, watching, reply, overdrafts } = mail;
+    let Mail { staged, watching, listings, overdrafts, .. } = mail;
     let account = (port, receipt.connection);
     if overdrafts.get(&account).is_some_and(|&bytes| bytes > MAX_OVERDRAFT_BYTES) {
         let reason = "the replies to its pipelined reads are too large";
         return staged[port].push(Notice::Refused { receipt, reason }, &[]);
     }
-    reply.clear();
-    match Request::decode(opcode, &mut reader) {
-        Ok(Request::Sync { path }) => {
-            put_reply(reply, xid, state.zxid(), |out| out.put_nullable(path))
-        }
-        Ok(Request::Read(read)) => {
-            if let Some((kind, path)) = state.answer(caller, xid, &read, reply) {
-                staged[port].push(Notice::Watch { connection: receipt.connection, kind }, path);
-                if !exchange.ports[port].is_watching.swap(true, Relaxed) {
-                    watching.push(port);
-                }
+    let (zxid, mut watch) = (state.zxid(), None);
+    let len =
+        staged[port].push_reply(receipt, zxid, |out| match Request::decode(opcode, &mut reader) {
+            Ok(Request::Sync { path }) => put_reply(out, xid, zxid, |out| out.put_nullable(path)),
+            Ok(Request::Read(read)) => watch = state.answer(caller, xid, &read, listings, out),
+            Ok(Request::Write(Write::CloseSession)) => {
+                local.remove(caller.session);
+                put_reply(out, xid, zxid, |_| {});
             }
+            _ => unreachable!("other requests are not local"),
+        });
+    if let Some((kind, path)) = watch {
+        staged[port].push(Notice::Watch { connection: receipt.connection, kind }, path);
+        if !exchange.ports[port].is_watching.swap(true, Relaxed) {
+            watching.push(port);
         }
-        Ok(Request::Write(Write::CloseSession)) => {
-            local.remove(caller.session);
-            put_reply(reply, xid, state.zxid(), |_| {});
-        }
-        _ => unreachable!("other requests are not local"),
     }
-    if reply.len() > receipt.charge {
-        *overdrafts.entry(account).or_default() += reply.len() - receipt.charge;
+    if len > receipt.charge {
+        *overdrafts.entry(account).or_default() += len - receipt.charge;
     }
-    staged[port].push_reply(receipt, state.zxid(), reply);
 }
 
 struct Observers<'a> {

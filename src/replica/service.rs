@@ -101,6 +101,7 @@ impl Service {
         let (void_token, leaderless_since) =
             (zab.request_confirmation() - 1, self.leaderless_since);
         *self = Self { generation, void_token, leaderless_since, ..Self::default() };
+        mail.listings = Default::default();
         mail.tell_all(|| Notice::Reset { generation });
     }
 

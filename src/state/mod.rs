@@ -6,6 +6,7 @@
 mod apply;
 mod auth;
 mod intent;
+mod listings;
 mod origin;
 mod overlay;
 mod plan;
@@ -27,6 +28,7 @@ mod wrap_tests;
 pub use apply::{Diverged, Event, Observer, Stamp};
 pub use auth::{AuthRefusal, Credentials, Identities};
 pub use intent::{Attachment, Intent};
+pub use listings::Listings;
 pub use plan::{Planned, Planner, Rules};
 pub use quota::QuotaText;
 pub use read::{Caller, OneShot};

@@ -1,6 +1,6 @@
 //! Answers reads, straight into a send buffer.
 
-use super::{Identities, State, masked_id};
+use super::{Identities, Listings, State, masked_id};
 use crate::proto::{
     AclEntry, ErrorCode, Multi, MultiHeader, MultiStep, NodeRead, OpCode, Perms, Put, Read,
     SessionId, Stat, path, put_error_reply, put_reply,
@@ -34,11 +34,12 @@ impl State {
         caller: Caller<'_>,
         xid: i32,
         read: &Read<'r>,
+        listings: &mut Listings,
         out: &mut Vec<u8>,
     ) -> Option<(OneShot, &'r [u8])> {
         let start = out.len();
         let mut result = Ok(());
-        put_reply(out, xid, self.zxid, |out| result = self.put_body(caller, read, out));
+        put_reply(out, xid, self.zxid, |out| result = self.put_body(caller, read, listings, out));
         if out.len() - start > MAX_REPLY_BYTES {
             result = Err(ErrorCode::MarshallingError);
         }
@@ -86,6 +87,7 @@ impl State {
         &self,
         caller: Caller<'_>,
         read: &Read<'_>,
+        listings: &mut Listings,
         out: &mut Vec<u8>,
     ) -> Result<(), ErrorCode> {
         let readable = |path| self.permitted(caller, Perms::READ, path);
@@ -93,10 +95,10 @@ impl State {
             Read::GetData(read) => self.put_data(readable(read.path)?, out),
             Read::Exists(read) if read.path.contains(&0) => return Err(ErrorCode::BadArguments),
             Read::Exists(read) => self.stat(readable(read.path)?).encode(out),
-            Read::GetChildren(read) => put_children(readable(read.path)?, out),
+            Read::GetChildren(read) => listings.put_children(readable(read.path)?, out),
             Read::GetChildren2(read) => {
                 let node = readable(read.path)?;
-                put_children(node, out);
+                listings.put_children(node, out);
                 self.stat(node).encode(out);
             }
             Read::GetAcl { path } => {
@@ -113,7 +115,7 @@ impl State {
                     out.put_bytes(&path);
                 });
             }
-            Read::Multi(multi) => self.put_multi(caller, multi, out)?,
+            Read::Multi(multi) => self.put_multi(caller, multi, listings, out)?,
             Read::WhoAmI => out.put_list(caller.identities.users(), |out, (scheme, user)| {
                 out.put_bytes(scheme);
                 out.put_bytes(user);
@@ -126,6 +128,7 @@ impl State {
         &self,
         caller: Caller<'_>,
         multi: Multi<'_>,
+        listings: &mut Listings,
         out: &mut Vec<u8>,
     ) -> Result<(), ErrorCode> {
         let limit = out.len() + MAX_MULTI_READ_BYTES;
@@ -143,7 +146,7 @@ impl State {
                     MultiHeader::step(opcode).encode(out);
                     match opcode {
                         OpCode::GetData => self.put_data(node, out),
-                        _ => put_children(node, out),
+                        _ => listings.put_children(node, out),
                     }
                 }
                 Err(error) => MultiHeader::put_failure(out, Some(error)),
@@ -178,10 +181,6 @@ impl State {
             self.quotas.shown_by(node).map_or(node.data_len(), |text| text.len() as i32);
         Stat { data_length, ..node.stat() }
     }
-}
-
-fn put_children(node: Node<'_>, out: &mut Vec<u8>) {
-    out.put_list(node.children(), |out, child| out.put_bytes(child.name()));
 }
 
 fn put_acl(node: Node<'_>, caller: Caller<'_>, out: &mut Vec<u8>) {
