@@ -20,6 +20,8 @@ use crate::replica::storage::{FileJob, FileWorker, LogJob, LogWriter, StorageErr
 const QUEUED_LOG_JOBS: usize = 4096;
 const SEAL_AFTER: Duration = Duration::from_millis(100);
 const SLOW_FLUSH: Duration = Duration::from_secs(1);
+/// Between steps of zero-filling the next segment, which then takes about a second.
+const FILL_PAUSE: Duration = Duration::from_millis(8);
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
 
 struct LogQueue {
@@ -126,8 +128,17 @@ fn write_log(
 fn start_housekeeper(ending: Ending) -> Result<flume::Sender<Housekeeper<OsDisk>>, Failure> {
     let (sender, orders) = flume::bounded::<Housekeeper<OsDisk>>(1);
     spawn("zabra-segments", move || {
-        for housekeeper in orders {
-            match housekeeper.run().map_err(StorageError::from) {
+        let keep_house = |housekeeper: Housekeeper<OsDisk>| {
+            housekeeper.run()?;
+            while housekeeper.fill_step()? {
+                if orders.recv_timeout(FILL_PAUSE).is_ok() {
+                    housekeeper.run()?;
+                }
+            }
+            Ok::<_, StorageError>(())
+        };
+        for housekeeper in &orders {
+            match keep_house(housekeeper) {
                 Ok(()) => {}
                 Err(error) if error.is_disk_full() => {
                     tracing::warn!(

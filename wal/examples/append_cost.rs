@@ -77,9 +77,14 @@ fn process_cpu_time() -> Result<Duration> {
 fn log(directory: &Path) -> Result<Append<'static>> {
     let mut log = Log::create(OsDisk::new(directory, Flushing::Durable)?, Options::new(1), 0)?;
     let housekeeper = log.housekeeper();
-    housekeeper.run()?;
+    let keep_house = move || {
+        housekeeper.run()?;
+        while housekeeper.fill_step()? {}
+        Ok::<(), Error>(())
+    };
+    keep_house()?;
     let (wake, woken) = mpsc::sync_channel(1);
-    let worker = thread::spawn(move || woken.iter().try_for_each(|()| housekeeper.run()));
+    let worker = thread::spawn(move || woken.iter().try_for_each(|()| keep_house()));
     Ok(Box::new(move |payload| {
         let key = log.last_key() + 1;
         log.append(key, payload)?;

@@ -1,13 +1,15 @@
 //! The files that are not, or no longer, part of the log: making, recycling and deleting them.
 //! Also owns the manifest, since a segment may go only once the manifest has let go of it.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::format::{Cut, Manifest, SegmentHeader, segment_name};
-use crate::{Disk, DiskFile, Error, Options, SegmentInfo};
+use crate::{Disk, DiskError, DiskFile, Error, Options, SegmentInfo};
 
-/// Larger writes would give the page cache large folios, each flushed whole for one small record.
-static ZEROS: [u8; 16 << 10] = [0; _];
+/// A flush of the log may have to wait for the device to take this much.
+const FILL_STEP_BYTES: u64 = 128 << 10;
+static ZEROS: [u8; FILL_STEP_BYTES as usize] = [0; _];
 
 /// Does a log's slow work, on any thread. Call [`Housekeeper::run`] whenever
 /// [`Log::wants_housekeeping`](crate::Log::wants_housekeeping) says so. It must have finished
@@ -25,6 +27,8 @@ struct Shared {
     stock: Mutex<Stock>,
     /// What the disk holds. Held while it is replaced, and taken before `stock`.
     published: Mutex<Option<Manifest>>,
+    /// Held while the prepared segment is written to or given away, and taken before `stock`.
+    filling: Mutex<()>,
 }
 
 /// A segment file outside the log.
@@ -42,6 +46,8 @@ pub(crate) struct Stock {
     spares: Vec<Spare>,
     /// Ready for the writer, and numbered above every segment that it has taken.
     prepared: Option<SegmentHeader>,
+    /// The part of it that has its room on the disk, but has never been written.
+    unfilled: Range<u64>,
     last_taken: u64,
     last_number: u64,
     wanted_bytes: u64,
@@ -64,6 +70,28 @@ impl<D: Disk> Housekeeper<D> {
         let result = self.do_chores();
         self.stock().running = false;
         result
+    }
+
+    /// Writes a few more zeros into the prepared segment, and returns whether more should follow.
+    ///
+    /// Small appends flush fastest to blocks that have been written before. The caller paces this,
+    /// so that it delays no flush for long. A writer that is too fast to wait for it does without.
+    pub fn fill_step(&self) -> Result<bool, Error> {
+        let filling = lock(&self.shared.filling);
+        let mut stock = self.stock();
+        let Some(prepared) = stock.prepared.filter(|_| !stock.closed && !stock.unfilled.is_empty())
+        else {
+            return Ok(false);
+        };
+        let step =
+            stock.unfilled.start..stock.unfilled.end.min(stock.unfilled.start + FILL_STEP_BYTES);
+        stock.unfilled.start = step.end;
+        drop(stock);
+        let file = self.disk.open_writable(&segment_name(prepared.number))?;
+        fill(&file, step)?;
+        drop(filling);
+        file.sync()?;
+        Ok(true)
     }
 
     fn do_chores(&self) -> Result<(), Error> {
@@ -91,10 +119,10 @@ impl<D: Disk> Housekeeper<D> {
     }
 
     fn prepare(&self, bytes: u64) -> Result<(), Error> {
-        let header = self.make(bytes)?;
+        let (header, unfilled) = self.make(bytes)?;
         let mut stock = self.stock();
         if header.number > stock.last_taken {
-            stock.prepared = Some(header);
+            (stock.prepared, stock.unfilled) = (Some(header), unfilled);
         } else {
             stock.spares.push(header.into());
         }
@@ -124,6 +152,7 @@ impl<D: Disk> Housekeeper<D> {
             released: Vec::new(),
             spares: Vec::new(),
             prepared: None,
+            unfilled: 0..0,
             last_taken: 0,
             last_number,
             wanted_bytes: options.min_segment_bytes,
@@ -131,7 +160,8 @@ impl<D: Disk> Housekeeper<D> {
             closed: false,
         });
         let published = Mutex::new(published.then_some(manifest));
-        Self { disk, options, salt: manifest.salt, shared: Arc::new(Shared { stock, published }) }
+        let shared = Arc::new(Shared { stock, published, filling: Mutex::default() });
+        Self { disk, options, salt: manifest.salt, shared }
     }
 
     pub(crate) fn stock(&self) -> MutexGuard<'_, Stock> {
@@ -151,10 +181,11 @@ impl<D: Disk> Housekeeper<D> {
 
     /// An unused segment of at least `bytes` for the writer, made now if none is ready.
     pub(crate) fn take(&self, bytes: u64) -> Result<SegmentHeader, Error> {
+        let _filling = lock(&self.shared.filling);
         let ready = self.stock().prepared.take_if(|prepared| prepared.bytes >= bytes);
         let header = match ready {
             Some(header) => header,
-            None => self.make(bytes.max(self.options.min_segment_bytes).next_multiple_of(512))?,
+            None => self.make(bytes.max(self.options.min_segment_bytes).next_multiple_of(512))?.0,
         };
         let mut stock = self.stock();
         stock.last_taken = header.number;
@@ -178,7 +209,8 @@ impl<D: Disk> Housekeeper<D> {
     }
 
     /// Makes a durable, unused segment of at least `bytes` under a number never used before.
-    fn make(&self, bytes: u64) -> Result<SegmentHeader, Error> {
+    /// Returns it with the part that is left for [`fill_step`](Self::fill_step).
+    fn make(&self, bytes: u64) -> Result<(SegmentHeader, Range<u64>), Error> {
         let mut stock = self.stock();
         stock.last_number += 1;
         let mut header = SegmentHeader { salt: self.salt, number: stock.last_number, bytes };
@@ -189,15 +221,16 @@ impl<D: Disk> Housekeeper<D> {
 
         let name = segment_name(header.number);
         let source = spare.map_or_else(|| format!("{name}.tmp"), |it| segment_name(it.number));
+        let filled =
+            if spare.is_some() { bytes } else { bytes.min(self.options.min_segment_bytes) };
         let written = match spare {
             Some(spare) => {
                 header.bytes = spare.bytes;
                 self.disk.open_writable(&source).inspect(|file| file.prefetch(spare.bytes))
             }
             None => self.disk.create(&source).and_then(|file| {
-                for offset in (0..bytes).step_by(ZEROS.len()) {
-                    file.write_at(offset, &ZEROS[..ZEROS.len().min((bytes - offset) as usize)])?;
-                }
+                file.allocate(bytes)?;
+                fill(&file, 0..filled)?;
                 Ok(file)
             }),
         }
@@ -209,8 +242,14 @@ impl<D: Disk> Housekeeper<D> {
         }
         self.disk.rename(&source, &name)?;
         self.disk.sync()?;
-        Ok(header)
+        Ok((header, filled..bytes))
     }
+}
+
+fn fill(file: &impl DiskFile, range: Range<u64>) -> Result<(), DiskError> {
+    range.clone().step_by(ZEROS.len()).try_for_each(|offset| {
+        file.write_small_at(offset, &ZEROS[..FILL_STEP_BYTES.min(range.end - offset) as usize])
+    })
 }
 
 impl Stock {

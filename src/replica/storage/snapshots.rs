@@ -12,7 +12,7 @@ use crate::tree::PathHasher;
 pub(super) const UNFINISHED: &str = ".tmp";
 const READ_BYTES: usize = 256 * 1024;
 /// Flushing as it goes keeps a large file from holding up the log's flushes at its end.
-const FLUSH_EVERY_BYTES: u64 = 8 << 20;
+const FLUSH_EVERY_BYTES: u64 = 512 << 10;
 
 pub fn snapshot_name(zxid: Zxid) -> String {
     format!("snapshot-{:016x}.snap", zxid.0)

@@ -93,7 +93,7 @@ fn quotas_are_kept_as_zookeeper_keeps_them() {
     let limits = || site.ok("get /zookeeper/quota/a/b/zookeeper_limits");
     site.script("create -p /a/b/c\nsetquota -n 5 /a/b");
     assert_eq!(limits(), "count=5,bytes=-1");
-    assert_eq!(site.ok("get /zookeeper/quota/a/b/zookeeper_stats"), "count=0,bytes=0");
+    assert_eq!(site.ok("get /zookeeper/quota/a/b/zookeeper_stats"), "count=2,bytes=0");
     site.ok("setquota -b 70 -B 90 /a/b");
     assert_eq!(limits(), "count=5,bytes=70=;byteHardLimit=90;countHardLimit=-1");
     site.ok("delquota -n /a/b");

@@ -7,7 +7,7 @@
 use std::io;
 use std::ops::Range;
 
-use memmap2::{MmapRaw, UncheckedAdvice};
+use memmap2::{Advice, MmapRaw, UncheckedAdvice};
 
 use super::os::{Flushing, OsFile};
 use super::{DiskError, DiskFile, During, Mapping};
@@ -31,6 +31,8 @@ pub struct OsMapping {
 impl OsMapping {
     pub(super) fn new(file: OsFile) -> Result<Self, DiskError> {
         let map = MmapRaw::map_raw(&file.file).during("map", &file.path)?;
+        // Reading ahead of a page that is not cached would make large folios.
+        map.advise(Advice::Random).during("map", &file.path)?;
         Ok(Self { map, file, resident_from: 0, written_since_flush: false })
     }
 
@@ -64,7 +66,7 @@ impl Mapping for OsMapping {
             self.written_since_flush = true;
         }
         if bytes.len() > LARGEST_STORE {
-            self.file.write_at(offset as u64, bytes)?;
+            self.file.write_small_at(offset as u64, bytes)?;
         } else {
             // SAFETY: the assertion keeps the target inside the mapping, which is writable, and
             // `bytes` cannot overlap it because the mapping lends no slices.

@@ -322,6 +322,10 @@ impl DiskFile for MemFile {
         Ok(())
     }
 
+    fn allocate(&self, bytes: u64) -> Result<(), DiskError> {
+        self.write_at(0, &vec![0; bytes as usize])
+    }
+
     fn sync(&self) -> Result<(), DiskError> {
         self.flush_sectors(0..usize::MAX)
     }

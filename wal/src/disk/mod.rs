@@ -70,10 +70,20 @@ pub trait DiskFile: Send + Sized + 'static {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize, DiskError>;
     /// Writes all of `bytes`, extending the file if need be.
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), DiskError>;
+    /// Extends an empty file with zeros, and reserves the room for overwriting them.
+    fn allocate(&self, bytes: u64) -> Result<(), DiskError>;
     /// Makes the contents and the size durable. After a failure, a second success proves nothing.
     fn sync(&self) -> Result<(), DiskError>;
     /// Maps the whole of a writable file.
     fn map(self) -> Result<Self::Mapping, DiskError>;
+
+    /// Like [`write_at`](Self::write_at), for a file that is or will be mapped. One large write
+    /// would give the page cache large folios, each later flushed whole for one small store.
+    fn write_small_at(&self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
+        const PIECE_BYTES: usize = 16 << 10;
+        let mut pieces = (offset..).step_by(PIECE_BYTES).zip(bytes.chunks(PIECE_BYTES));
+        pieces.try_for_each(|(offset, piece)| self.write_at(offset, piece))
+    }
 
     /// Hints that the first `bytes` of the file will soon be read or mapped.
     fn prefetch(&self, _bytes: u64) {}

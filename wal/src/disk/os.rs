@@ -7,7 +7,8 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate};
+use rustix::io::Errno;
 
 use super::mapping::OsMapping;
 use super::{Disk, DiskError, DiskFile, During};
@@ -171,6 +172,13 @@ impl DiskFile for OsFile {
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
         self.file.write_all_at(bytes, offset).during("write", &self.path)
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<(), DiskError> {
+        match fallocate(&self.file, FallocateFlags::empty(), 0, bytes) {
+            Err(Errno::OPNOTSUPP) => self.write_small_at(0, &vec![0; bytes as usize]),
+            result => result.map_err(io::Error::from).during("write", &self.path),
+        }
     }
 
     fn sync(&self) -> Result<(), DiskError> {

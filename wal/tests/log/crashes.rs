@@ -86,7 +86,8 @@ impl World {
             }
             20..24 => log.sync()?,
             24..26 => log.seal()?,
-            26..31 => return log.housekeeper().run(),
+            26..29 => return log.housekeeper().run(),
+            29..31 => return log.housekeeper().fill_step().map(drop),
             31..35 => {
                 model.released = model.released.max(model.key_after(boundary));
                 log.release_through(model.key_after(boundary));

@@ -93,7 +93,12 @@ fn writer_housekeeper_and_reader_run_at_once() {
     let read_through = &AtomicU64::new(0);
     thread::scope(|scope| {
         let (wake, woken) = std::sync::mpsc::channel();
-        scope.spawn(move || woken.iter().for_each(|()| housekeeper.run().unwrap()));
+        scope.spawn(move || {
+            for () in woken {
+                housekeeper.run().unwrap();
+                housekeeper.fill_step().unwrap();
+            }
+        });
         let writer = scope.spawn(move || {
             for key in 1..=RECORDS {
                 if key % 100 == 0 {

@@ -139,3 +139,24 @@ fn reads_and_writes_format_1() {
     }
     assert_eq!(drain(&mut Reader::open(fixture).unwrap()).unwrap(), [1, 2, 3, 4, 9]);
 }
+
+#[test]
+fn filling_stops_at_a_segment_that_the_writer_has_taken() {
+    let disk = MemDisk::new("data");
+    let options = Options { min_segment_bytes: 256 << 10, max_segment_bytes: 512 << 10, ..OPTIONS };
+    let mut log = Log::create(disk.clone(), options, 0).unwrap();
+    let housekeeper = log.housekeeper();
+    housekeeper.run().unwrap();
+    assert!(housekeeper.fill_step().unwrap());
+    append(&mut log, 1..=1_400);
+    assert_eq!(log.segments().len(), 2);
+    assert!(!housekeeper.fill_step().unwrap());
+
+    housekeeper.run().unwrap();
+    let steps = std::iter::from_fn(|| housekeeper.fill_step().unwrap().then_some(())).count();
+    assert_eq!(steps, 2);
+    log.seal().unwrap();
+    drop(log);
+    power_cut(&disk);
+    assert_eq!(open(&disk).keys.len(), 1_400);
+}
