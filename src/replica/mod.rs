@@ -305,6 +305,7 @@ impl Replica {
                 for (attachment, deadline) in submission.detached.drain(..) {
                     self.service.detach(attachment, deadline);
                 }
+                self.service.local.void_superseded(&mut submission);
                 self.outbox.push(&mut self.zab, index, submission);
             }
         }

@@ -20,7 +20,13 @@ fn describe(state: &State) -> BTreeMap<Vec<u8>, String> {
     let tree = state.tree();
     let nodes = (0..tree.slot_end()).filter_map(|slot| tree.occupant(NodeId(slot))).map(|node| {
         assert_eq!(tree.find(&node.path()).map(|found| found.id()), Some(node.id()));
-        (node.path(), format!("{:?}", (node.image(), node.stat(), node.descendants())))
+        (
+            node.path(),
+            format!(
+                "{:?}",
+                (node.image(), node.stat(), node.descendants(), node.descendant_bytes())
+            ),
+        )
     });
     let sessions = state.sessions().iter().map(|s| (s.id.to_string().into(), format!("{s:?}")));
     nodes.chain(sessions).collect()

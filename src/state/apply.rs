@@ -1,12 +1,11 @@
 //! Applies committed transactions, and writes the replies to them.
 
-use super::quota::Usage;
 use super::{Change, Session, State, Txn, TxnBody, TxnHeader};
 use crate::proto::{
     ConnectResponse, ErrorCode, EventType, MultiHeader, OpCode, Put, Zxid, path, put_error_reply,
     put_reply,
 };
-use crate::tree::{Node, NodeId, NodeImage, SharedAcl, len_of};
+use crate::tree::{Node, NodeId, NodeImage, SharedAcl};
 
 /// When a transaction happened.
 #[derive(Debug, Clone, Copy)]
@@ -160,13 +159,8 @@ impl State {
             (Change::SetData { data, version, .. }, Some(node)) => {
                 observer.before_change(node);
                 observer.event(event(EventType::DataChanged, path, node.acl()));
-                let (id, old_len) = (node.id(), node.data_len());
+                let id = node.id();
                 tree.set_data(id, data, version, zxid, unix_ms);
-                self.quotas.on_change(
-                    tree,
-                    path,
-                    Usage::of_change(Some(old_len), Some(len_of(data))),
-                );
                 Ok(id)
             }
             (Change::Create { data, acl, lifetime, .. }, None) => {
@@ -178,7 +172,6 @@ impl State {
                     NodeImage { data, acl, lifetime, ..NodeImage::new(name, zxid, unix_ms) };
                 let id = tree.insert(key, parent.id(), image);
                 observer.created(id);
-                self.quotas.on_change(tree, path, Usage::of_change(None, Some(len_of(data))));
                 let node = tree.node(id);
                 observer.event(Event { kind: EventType::Created, path, zxid, acl: node.acl() });
                 let (kind, acl) = (EventType::ChildrenChanged, node.parent().acl());
@@ -194,9 +187,8 @@ impl State {
                 observer.before_change(parent);
                 observer.event(event(EventType::Deleted, path, node.acl()));
                 observer.event(event(EventType::ChildrenChanged, split()?.0, parent.acl()));
-                let (id, parent, old_len) = (node.id(), parent.id(), node.data_len());
+                let (id, parent) = (node.id(), parent.id());
                 tree.remove(key, id, zxid);
-                self.quotas.on_change(tree, path, Usage::of_change(Some(old_len), None));
                 Ok(parent)
             }
             (Change::SetAcl { acl, aversion, .. }, Some(node)) => {

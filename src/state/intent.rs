@@ -65,6 +65,18 @@ pub enum Intent<'a> {
 }
 
 impl<'a> Intent<'a> {
+    /// Gives an encoded request an attachment that no session has, if its own `is_stale`.
+    pub fn void_if(encoded: &mut [u8], is_stale: impl FnOnce(Attachment) -> bool) {
+        if let Ok(Intent::Request { attachment, identities, request }) = Reader::new(encoded).read()
+            && is_stale(attachment)
+        {
+            let (attachment, mut voided) =
+                (Attachment { since: Zxid::NONE, ..attachment }, Vec::new());
+            Intent::Request { attachment, identities, request }.encode(&mut voided);
+            encoded.copy_from_slice(&voided);
+        }
+    }
+
     /// A guess at the node that it concerns, without decoding it all.
     #[inline]
     pub fn path(&self) -> Option<&'a [u8]> {

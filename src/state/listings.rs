@@ -56,3 +56,35 @@ impl Listings {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::Step;
+    use crate::state::testing::{Machine, create, frame_of};
+
+    #[test]
+    fn a_remembered_list_never_outlives_a_change_among_the_children() {
+        let (mut machine, mut listings) = (Machine::new(), Listings::default());
+        let session = machine.plan_open();
+        let paths: Vec<_> = (0..3 * FEWEST_CHILDREN).map(|number| format!("/{number}")).collect();
+        let creates = paths.iter().map(|path| Step::Create(create(path.as_bytes(), 0)));
+        let deletes =
+            paths.iter().map(|path| Step::Delete { path: Some(path.as_bytes()), version: -1 });
+        let mut most_bytes = 0;
+        for step in creates.chain(deletes) {
+            machine.plan_request(session, &frame_of(step));
+            machine.apply_all(&mut ());
+            let root = machine.state.tree().node(NodeId::ROOT);
+            let mut fresh = Vec::new();
+            Listings::default().put_children(root, &mut fresh);
+            for _ in 0..3 {
+                let mut out = Vec::new();
+                listings.put_children(root, &mut out);
+                assert_eq!(out, fresh);
+            }
+            most_bytes = most_bytes.max(listings.bytes);
+        }
+        assert!(most_bytes > 0);
+    }
+}

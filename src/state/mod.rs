@@ -39,12 +39,10 @@ pub use txn::{Change, Txn, TxnBody, TxnHeader};
 
 use crate::proto::Zxid;
 use crate::tree::{PathHasher, Tree};
-use quota::Quotas;
 
 pub struct State {
     tree: Tree,
     sessions: Sessions,
-    quotas: Quotas,
     zxid: Zxid,
     /// Where the state stood when it was taken over from ZooKeeper, if this copy was.
     imported_at: Option<Zxid>,
@@ -57,7 +55,7 @@ impl State {
     }
 
     pub fn from_parts(tree: Tree, sessions: Sessions, zxid: Zxid) -> Self {
-        Self { quotas: Quotas::count(&tree), tree, sessions, zxid, imported_at: None }
+        Self { tree, sessions, zxid, imported_at: None }
     }
 
     /// Marks the state as read from ZooKeeper's files.

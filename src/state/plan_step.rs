@@ -138,7 +138,7 @@ impl StepPlanner<'_> {
             return Ok(());
         }
         let growth = Usage::of_change(old_len, Some(len_of(data)));
-        self.state.quotas.admit(&self.state.tree, path, growth, self.complaints, self.unix_ms)
+        self.state.check_quota(path, growth, self.complaints, self.unix_ms)
     }
 
     fn lifetime(

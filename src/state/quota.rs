@@ -1,13 +1,13 @@
 //! Quotas, which clients keep as two nodes in a shadow of the tree under `/zookeeper/quota`.
 //!
-//! Usage follows from the tree, so it is neither logged nor stored. It is counted when a state is
-//! loaded, kept up by each change, and shown in place of the data of the node that stands for it.
+//! Usage follows from the tree, so it is neither logged nor stored. It is shown in place of the
+//! data of the node that stands for it.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
+use super::State;
 use crate::proto::{ErrorCode, path};
-use crate::tree::{Node, Tree};
+use crate::tree::Node;
 
 /// The most often that a leader logs an exceeded quota.
 const COMPLAINT_INTERVAL_MS: i64 = 1000;
@@ -72,81 +72,50 @@ impl Usage {
     }
 
     fn of_subtree(root: Option<Node<'_>>) -> Self {
-        let (nodes, bytes) = root
-            .into_iter()
-            .flat_map(Node::subtree)
-            .fold((0, 0), |sum, node| (sum.0 + 1, sum.1 + i64::from(node.data_len())));
-        Self { nodes, bytes }
+        root.map_or_else(Self::default, |root| Self {
+            nodes: i64::from(root.descendants()) + 1,
+            bytes: root.descendant_bytes() + i64::from(root.data_len()),
+        })
     }
 }
 
-/// The usage of each path whose shadow has a usage node.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Quotas {
-    by_path: BTreeMap<Box<[u8]>, Usage>,
-}
-
-impl Quotas {
-    pub fn count(tree: &Tree) -> Self {
-        let mut quotas = Self::default();
-        let shadows = tree.find(path::QUOTA).into_iter().flat_map(Node::subtree);
-        for node in shadows.filter(|node| node.name() == QuotaText::USAGE_NODE.as_bytes()) {
-            quotas.start_counting(tree, &node.path());
-        }
-        quotas
-    }
-
-    fn start_counting(&mut self, tree: &Tree, created: &[u8]) {
-        if let Some(subject) = subject_of(created) {
-            self.by_path.insert(subject.into(), Usage::of_subtree(tree.find(subject)));
-        }
-    }
-
-    /// Call when the tree has taken a change at `path`.
-    #[inline]
-    pub fn on_change(&mut self, tree: &Tree, path: &[u8], growth: Usage) {
-        if !self.by_path.is_empty() {
-            for enclosing in lineage(path) {
-                if let Some(usage) = self.by_path.get_mut(enclosing) {
-                    usage.nodes += growth.nodes;
-                    usage.bytes += growth.bytes;
-                }
-            }
-        }
-        match growth.nodes {
-            0 => {}
-            1.. => self.start_counting(tree, path),
-            _ => drop(subject_of(path).and_then(|subject| self.by_path.remove(subject))),
-        }
-    }
-
+impl State {
     /// The data that clients see, if `node` is a usage node.
     #[inline]
-    pub fn shown_by(&self, node: Node<'_>) -> Option<String> {
-        if self.by_path.is_empty() || node.name() != QuotaText::USAGE_NODE.as_bytes() {
+    pub(super) fn usage_shown_by(&self, node: Node<'_>) -> Option<String> {
+        if node.name() != QuotaText::USAGE_NODE.as_bytes() {
             return None;
         }
-        let Usage { nodes, bytes } = *self.by_path.get(subject_of(&node.path())?)?;
+        let Usage { nodes, bytes } = Usage::of_subtree(self.tree.find(subject_of(&node.path())?));
         let (nodes, bytes) = (Some(nodes.unsigned_abs()), Some(bytes.unsigned_abs()));
         Some(QuotaText { nodes, bytes, ..QuotaText::default() }.to_string())
     }
 
+    /// The nearest path at or above `path` that has limits. The root can have none.
+    fn nearest_limits<'p>(&self, path: &'p [u8]) -> Option<(&'p [u8], Node<'_>)> {
+        let ends = (1..=path.len()).filter(|&end| path.get(end).is_none_or(|&byte| byte == b'/'));
+        let shadows = ends.map(|end| (&path[..end], [path::QUOTA, &path[..end]].concat()));
+        let limits_in = |shadow: Vec<u8>| {
+            self.tree.find(&[&shadow, &b"/"[..], QuotaText::LIMITS_NODE.as_bytes()].concat())
+        };
+        shadows
+            .take_while(|(_, shadow)| self.tree.find(shadow).is_some())
+            .filter_map(|(subject, shadow)| Some((subject, limits_in(shadow)?)))
+            .last()
+    }
+
     /// Judges a write by the nearest quota above it. As in ZooKeeper, writes that are not yet
     /// applied do not count.
-    pub fn admit(
+    pub(super) fn check_quota(
         &self,
-        tree: &Tree,
         path: &[u8],
         growth: Usage,
         complaints: &mut Complaints,
         unix_ms: i64,
     ) -> Result<(), ErrorCode> {
-        let nearest = lineage(path).find_map(|subject| {
-            let usage = self.by_path.get(subject)?;
-            let node = [path::QUOTA, subject, b"/", QuotaText::LIMITS_NODE.as_bytes()].concat();
-            Some((subject, usage, QuotaText::parse(tree.find(&node)?.data().unwrap_or_default())))
-        });
-        let Some((subject, usage, limits)) = nearest else { return Ok(()) };
+        let Some((subject, limits)) = self.nearest_limits(path) else { return Ok(()) };
+        let limits = QuotaText::parse(limits.data().unwrap_or_default());
+        let usage = Usage::of_subtree(self.tree.find(subject));
         for (unit, used, added, soft, hard) in [
             ("nodes", usage.nodes, growth.nodes, limits.nodes, limits.hard_nodes),
             ("bytes", usage.bytes, growth.bytes, limits.bytes, limits.hard_bytes),
@@ -184,12 +153,6 @@ impl Complaints {
         }
         is_due
     }
-}
-
-/// `path` and each one above it, without the root, which can have no quota.
-fn lineage(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::successors(Some(path), |path| Some(path::split(path)?.0))
-        .take_while(|&path| path != path::ROOT)
 }
 
 /// The path whose usage the node at `path` stands for.

@@ -170,7 +170,7 @@ impl State {
 
     #[inline]
     fn put_data(&self, node: Node<'_>, out: &mut Vec<u8>) {
-        let usage = self.quotas.shown_by(node);
+        let usage = self.usage_shown_by(node);
         out.put_nullable(usage.as_deref().map(str::as_bytes).or(node.data()));
         self.stat(node).encode(out);
     }
@@ -178,7 +178,7 @@ impl State {
     #[inline]
     fn stat(&self, node: Node<'_>) -> Stat {
         let data_length =
-            self.quotas.shown_by(node).map_or(node.data_len(), |text| text.len() as i32);
+            self.usage_shown_by(node).map_or(node.data_len(), |text| text.len() as i32);
         Stat { data_length, ..node.stat() }
     }
 }

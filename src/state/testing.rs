@@ -33,14 +33,14 @@ impl Machine {
             state: State::new(PathHasher::new(HASH_KEY)),
             planner: Planner::new(rules),
             planned: VecDeque::new(),
-            last_planned: Zxid::ZERO,
+            last_planned: Zxid::new(1, 0),
         }
     }
 
     /// Time advances by a millisecond with each transaction.
     pub fn plan(&mut self, intent: Intent<'_>) -> Planned {
         self.last_planned = self.last_planned.next();
-        let stamp = Stamp { zxid: self.last_planned, unix_ms: self.last_planned.0 as i64 };
+        let stamp = Stamp { zxid: self.last_planned, unix_ms: self.last_planned.counter().into() };
         let mut txn = Vec::new();
         let planned = self.planner.plan(&self.state, stamp, ServerId(1), &intent, &mut txn);
         self.planned.push_back((stamp, txn));

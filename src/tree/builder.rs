@@ -58,23 +58,26 @@ impl TreeBuilder {
         tree.account_for(NodeId::ROOT, path::ROOT.len());
 
         let mut path = Vec::new();
-        let mut reached = 0;
-        let mut open = vec![Directory { id: NodeId::ROOT, next_child: 0, path_len: 0, reached }];
+        let (mut reached, mut bytes) = (0, 0);
+        let mut open =
+            vec![Directory { id: NodeId::ROOT, next_child: 0, path_len: 0, reached, bytes }];
         while let Some(directory) = open.last_mut() {
             let extra = tree.extra_mut(directory.id);
             let Some(&id) = extra.children.get(directory.next_child) else {
                 extra.descendants = reached - directory.reached;
+                extra.descendant_bytes = bytes - directory.bytes;
                 open.pop();
                 continue;
             };
             directory.next_child += 1;
             reached += 1;
             let node = tree.node(id);
+            bytes += i64::from(node.data_len());
             path.truncate(directory.path_len);
             path.push(b'/');
             path.extend_from_slice(node.name());
             if node.children().len() > 0 {
-                open.push(Directory { id, next_child: 0, path_len: path.len(), reached });
+                open.push(Directory { id, next_child: 0, path_len: path.len(), reached, bytes });
             }
             tree.index.insert(tree.hasher.key(&path).hash, id);
             tree.account_for(id, path.len());
@@ -88,6 +91,7 @@ struct Directory {
     id: NodeId,
     next_child: usize,
     path_len: usize,
-    /// How many nodes had been reached before its first child.
+    /// How many nodes, and bytes of their data, had been reached before its first child.
     reached: u32,
+    bytes: i64,
 }

@@ -1,6 +1,6 @@
 //! Changes for rebuilding a tree whose counters were kept elsewhere, and come with its nodes.
 
-use super::{NodeId, NodeImage, PathKey, Tree};
+use super::{NodeId, NodeImage, PathKey, Tree, len_of};
 use crate::proto::{SessionId, Zxid};
 
 impl Tree {
@@ -8,7 +8,7 @@ impl Tree {
     pub fn graft(&mut self, key: PathKey<'_>, parent: NodeId, image: NodeImage<'_>) -> NodeId {
         let id = self.allocate(image);
         self.link(id, parent);
-        self.count_descendants(parent, 1);
+        self.count_descendants(parent, 1, len_of(image.data));
         self.index.insert(key.hash, id);
         self.account_for(id, key.path.len());
         id

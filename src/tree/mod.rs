@@ -148,7 +148,7 @@ impl Tree {
             extra.children_created = extra.children_created.wrapping_add(1);
             tree.highest_counter = extra.children_created.max(tree.highest_counter);
         });
-        self.count_descendants(parent, 1);
+        self.count_descendants(parent, 1, len_of(image.data));
         self.index.insert(key.hash, id);
         self.account_for(id, key.path.len());
         id
@@ -171,7 +171,7 @@ impl Tree {
                 tree.slots[moved.0].position = slot.position;
             }
         });
-        self.count_descendants(slot.parent, -1);
+        self.count_descendants(slot.parent, -1, -slot.data_len.max(0));
         self.acls.release(slot.acl);
         self.free_blob(slot.blob, slot.blob_len());
         if slot.extra != NO_EXTRA {
@@ -203,6 +203,9 @@ impl Tree {
             let name = self.blobs.get(old_blob, old_len)[..name_len].to_vec();
             slot.blob = self.blobs.insert(id, &name, bytes);
             self.free_blob(old_blob, old_len);
+        }
+        if new_len != old_len && id != NodeId::ROOT {
+            self.count_descendants(self.slots[id.0].parent, 0, new_len as i32 - old_len as i32);
         }
         self.payload_bytes = self.payload_bytes + new_len as u64 - old_len as u64;
         self.digest += self.node(id).content_digest();
@@ -280,10 +283,11 @@ impl Tree {
         self.digest += self.node(id).structure_digest();
     }
 
-    fn count_descendants(&mut self, mut id: NodeId, change: i32) {
+    fn count_descendants(&mut self, mut id: NodeId, nodes: i32, bytes: i32) {
         loop {
             let extra = self.extra_mut(id);
-            extra.descendants = extra.descendants.wrapping_add_signed(change);
+            extra.descendants = extra.descendants.wrapping_add_signed(nodes);
+            extra.descendant_bytes += i64::from(bytes);
             if id == NodeId::ROOT {
                 return;
             }

@@ -163,6 +163,7 @@ pub(super) struct Extra {
     pub children_created: i32,
     pub aversion: i32,
     pub descendants: u32,
+    pub descendant_bytes: i64,
     /// Where the node stands on its keeper's list.
     pub kept_position: u32,
     pub lifetime: Lifetime,
@@ -237,6 +238,11 @@ impl<'t> Node<'t> {
 
     pub fn descendants(self) -> u32 {
         self.extra().map_or(0, |extra| extra.descendants)
+    }
+
+    /// The length of the data of all nodes below this one.
+    pub fn descendant_bytes(self) -> i64 {
+        self.extra().map_or(0, |extra| extra.descendant_bytes)
     }
 
     /// In no particular order.

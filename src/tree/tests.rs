@@ -89,6 +89,8 @@ fn random_changes_agree_with_a_map() {
     let kept = (1..=3).flat_map(|session| tree.ephemerals(SessionId(session)));
     let found: BTreeMap<_, _> = kept.map(|n| (n.path(), n.data().map(<[u8]>::to_vec))).collect();
     assert_eq!(found, model);
+    let bytes: usize = model.values().flatten().map(Vec::len).sum();
+    assert_eq!(tree.find(b"/").unwrap().descendant_bytes(), bytes as i64);
     assert_eq!(tree.find(b"/").unwrap().children().len(), model.len() + 1);
 
     for path in model.keys() {
