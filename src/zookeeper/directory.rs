@@ -130,7 +130,7 @@ impl<D: Disk> Directory<D> {
         let current_epoch = self.epoch(CURRENT_EPOCH)?;
         let accepted_epoch = self.epoch(ACCEPTED_EPOCH)?;
         let mut damaged = Vec::new();
-        let (mut replay, snapshot, lost_acls) = self.begin(options, &mut damaged)?;
+        let (mut replay, snapshot) = self.begin(options, &mut damaged)?;
         let mut warnings = Vec::new();
         let position = self.replay_logs(&mut replay, &mut warnings);
 
@@ -152,7 +152,7 @@ impl<D: Disk> Directory<D> {
         replay.check_settled()?;
         warnings.extend(damaged.iter().map(|error| format!("{error}; older files replace it")));
 
-        let Replay { mut database, transactions, digests_checked, .. } = replay;
+        let Replay { mut database, transactions, digests_checked, lost_acls, .. } = replay;
         database.add_system_nodes();
         if let Some(version) = options.config_version {
             database.clear_config(version);
@@ -200,28 +200,26 @@ impl<D: Disk> Directory<D> {
         Ok(None)
     }
 
-    /// Loads the newest sound snapshot. Returns its path, and the nodes whose lists it lacks.
+    /// Loads the newest sound snapshot. Returns its path too.
     fn begin(
         &self,
         options: &Options,
         damaged: &mut Vec<ReadError>,
-    ) -> Result<(Replay, Option<PathBuf>, Vec<Vec<u8>>), ReadError> {
+    ) -> Result<(Replay, Option<PathBuf>), ReadError> {
         for (zxid, name) in self.snapshots.iter().rev() {
             let path = self.snapshot_disk.path(name);
             tracing::info!("reading {path:?}");
             match Snapshot::read(self.snapshot_disk.open(name)?, options) {
                 Err(error @ ReadError::Damaged { .. }) => damaged.push(error),
                 snapshot => {
-                    let mut snapshot = snapshot?;
-                    let lost_acls = std::mem::take(&mut snapshot.lost_acls);
-                    let replay = Replay::from_snapshot(snapshot, path.clone(), *zxid)?;
-                    return Ok((replay, Some(path), lost_acls));
+                    let replay = Replay::from_snapshot(snapshot?, path.clone(), *zxid)?;
+                    return Ok((replay, Some(path)));
                 }
             }
         }
         match self.logs.first() {
             Some(_) if options.trust_empty_snapshot => {
-                Ok((Replay::from_nothing(self.path(), options), None, Vec::new()))
+                Ok((Replay::from_nothing(self.path(), options), None))
             }
             _ if !damaged.is_empty() => Err(damaged.swap_remove(0)),
             first => Err(ReadError::NoSnapshot(

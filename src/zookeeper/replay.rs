@@ -16,6 +16,8 @@ pub(super) struct Replay {
     pub last: Zxid,
     pub transactions: u64,
     pub digests_checked: u64,
+    /// The nodes whose lists the snapshot lacks. The log may yet give them theirs.
+    pub lost_acls: Vec<Vec<u8>>,
     /// The snapshot, for complaints.
     origin: PathBuf,
     /// The last file that took the history further.
@@ -46,7 +48,7 @@ impl Replay {
 
     /// `zxid` is in the snapshot's name.
     pub fn from_snapshot(snapshot: Snapshot, path: PathBuf, zxid: Zxid) -> Result<Self, ReadError> {
-        let Snapshot { mut database, horizon, digest, .. } = snapshot;
+        let Snapshot { mut database, horizon, digest, lost_acls } = snapshot;
         database.add_system_nodes();
         let horizon = horizon.max(zxid);
         let snapshot_digest = digest.filter(|(at, _)| *at == horizon);
@@ -55,7 +57,7 @@ impl Replay {
         let is_known = is_whole || snapshot_digest.is_some();
         let trust = if is_known { Trust::Full } else { Trust::Doubted { first_mismatch: None } };
         let begun = Self::new(database, path, zxid);
-        let mut replay = Self { horizon, snapshot_digest, is_whole, trust, ..begun };
+        let mut replay = Self { lost_acls, horizon, snapshot_digest, is_whole, trust, ..begun };
         replay.check_snapshot_digest()?;
         Ok(replay)
     }
@@ -66,6 +68,7 @@ impl Replay {
             last,
             transactions: 0,
             digests_checked: 0,
+            lost_acls: Vec::new(),
             previous: origin.clone(),
             origin,
             horizon: last,

@@ -188,7 +188,10 @@ def test_digests_that_zookeeper_forecasts_wrongly_do_not_stop_the_import(tmp_pat
     with servers.running("zookeeper", 1, tmp_path) as one:
         with connected(one) as client:
             # The flag of a container under the opcode of a plain create makes a plain node.
-            request, result = Create("/plain", b"", OPEN_ACL_UNSAFE, 4), client.handler.async_result()
+            request, result = (
+                Create("/plain", b"", OPEN_ACL_UNSAFE, 4),
+                client.handler.async_result(),
+            )
             client._call(request, result)
             result.get()
             for n in range(200):

@@ -145,11 +145,13 @@ impl<D: Disk> Takeover<'_, D> {
     }
 
     fn own_files(&self) -> Result<Vec<(&D, String)>, DiskError> {
-        let is_state = |name: &str| name == promise_file::NAME || snapshot_zxid(name).is_some();
-        let kinds: [(_, fn(&str) -> bool); 2] =
-            [(&self.ours.state, is_state), (&self.ours.log, zabra_wal::is_log_file)];
+        let is_ours = |name: &str| {
+            name == promise_file::NAME
+                || snapshot_zxid(name).is_some()
+                || zabra_wal::is_log_file(name)
+        };
         let mut files = Vec::new();
-        for (disk, is_ours) in kinds {
+        for disk in [&self.ours.state, &self.ours.log] {
             match disk.list() {
                 Err(error) if error.is_not_found() => {}
                 names => files.extend(names?.into_iter().filter(|n| is_ours(n)).map(|n| (disk, n))),

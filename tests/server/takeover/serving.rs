@@ -139,6 +139,16 @@ fn a_later_epoch_beats_a_longer_log() {
 }
 
 #[test]
+fn a_standalone_servers_data_can_begin_an_ensemble() {
+    let behind = Files::of("standalone").without(&["log.ec"]);
+    let mut ensemble = ensemble_of([Files::of("standalone"), behind, Files::default()]);
+    ensemble.start_only([0, 1]);
+    ensemble.start();
+    ensemble.assert_converges();
+    assert!(ensemble[2].client().stat("/in-log").is_some());
+}
+
+#[test]
 fn a_wiped_member_does_not_vote_with_the_old_files() {
     let mut ensemble = ensemble_of([(); 3].map(|()| continued(&[])));
     ensemble.start_only([0, 1]);
