@@ -94,6 +94,9 @@ impl Server {
     pub fn compare_contents(&self, env: &mut Env) {
         if let Some(process) = &self.process {
             env.compare_contents(self.number, &process.exchange.read());
+            let (own, number) = (&**process.replica.zab().membership(), self.number);
+            let is_right = !env.shape.is_dynamic || *own == env.oracle.membership;
+            assert!(is_right, "unequal replica: server {number} goes by {own:?}");
         }
     }
 
