@@ -3,6 +3,9 @@
 //! Each side sends a hello with a fresh nonce, then an HMAC
 //! of both hellos under the ensemble's secret. That proves membership at connection time. It does
 //! not encrypt what follows, or defend it against someone who can alter packets.
+//!
+//! A proof lets its reader test guesses of the secret, so the called side gives its own only once
+//! the caller's has verified.
 
 use std::ops::RangeInclusive;
 
@@ -48,7 +51,9 @@ pub enum LinkError {
         "it says that it is server {from} calling server {to}; compare the server.N lines and myid"
     )]
     WrongMember { from: ServerId, to: ServerId },
-    #[error("it does not have this ensemble's secret; compare quorum.secretFile")]
+    #[error(
+        "it does not have this ensemble's secret; compare quorum.secretFile, or the JAAS passwords"
+    )]
     WrongSecret,
 }
 
@@ -73,6 +78,8 @@ enum Phase {
     AwaitingProof {
         peer: ServerId,
         expected: Box<Hmac<Sha256>>,
+        /// The called side's own proof.
+        withheld: Option<[u8; 32]>,
     },
     Established(ServerId),
 }
@@ -130,9 +137,12 @@ impl Link {
                     let hello = body.to_vec();
                     self.on_hello(identity, *dialled, &hello)?;
                 }
-                Phase::AwaitingProof { peer, expected } => {
+                Phase::AwaitingProof { peer, expected, withheld } => {
                     let peer = *peer;
                     expected.clone().verify_slice(body).map_err(|_| LinkError::WrongSecret)?;
+                    if let Some(proof) = withheld {
+                        put_frame(&mut self.output, |out| out.put_raw(proof));
+                    }
                     self.phase = Phase::Established(peer);
                     return Ok(Some(LinkEvent::Established(peer)));
                 }
@@ -181,9 +191,13 @@ impl Link {
             let keyed = Hmac::<Sha256>::new_from_slice(&identity.secret);
             keyed.expect("HMAC takes any key").chain_update(first).chain_update(second)
         };
-        let own_proof = proof(&ours, theirs).finalize().into_bytes();
-        put_frame(&mut self.output, |out| out.put_raw(&own_proof));
-        self.phase = Phase::AwaitingProof { peer: from, expected: Box::new(proof(theirs, &ours)) };
+        let own_proof: [u8; 32] = proof(&ours, theirs).finalize().into_bytes().into();
+        if dialled.is_some() {
+            put_frame(&mut self.output, |out| out.put_raw(&own_proof));
+        }
+        let (expected, withheld) =
+            (proof(theirs, &ours).into(), dialled.is_none().then_some(own_proof));
+        self.phase = Phase::AwaitingProof { peer: from, expected, withheld };
         Ok(())
     }
 }
@@ -238,9 +252,9 @@ mod tests {
         let mut out = Link::new(caller, Some(ServerId(1)), [1; 16]);
         let mut back = Link::new(callee, None, [2; 16]);
         pass(&mut out, &mut back, callee)?;
-        let callers_verdict = pass(&mut back, &mut out, caller);
+        assert_eq!(pass(&mut back, &mut out, caller)?, None);
         assert_eq!(pass(&mut out, &mut back, callee)?, Some(LinkEvent::Established(caller.id)));
-        assert_eq!(callers_verdict?, Some(LinkEvent::Established(callee.id)));
+        assert_eq!(pass(&mut back, &mut out, caller)?, Some(LinkEvent::Established(callee.id)));
         Ok((out, back))
     }
 
@@ -254,6 +268,21 @@ mod tests {
         assert_eq!(refusal(identity(9, "s"), identity(1, "s")), Some(stranger));
         let misdialled = LinkError::WrongMember { from: ServerId(3), to: ServerId(1) };
         assert_eq!(refusal(identity(3, "s"), identity(2, "s")), Some(misdialled));
+    }
+
+    #[test]
+    fn a_caller_without_the_secret_gets_nothing_that_depends_on_it() {
+        let heard_from = |secret| {
+            let (caller, callee) = (identity(2, "guess"), identity(1, secret));
+            let mut out = Link::new(&caller, Some(callee.id), [1; 16]);
+            let mut back = Link::new(&callee, None, [2; 16]);
+            assert_eq!(pass(&mut out, &mut back, &callee), Ok(None));
+            let heard = back.output.clone();
+            assert_eq!(pass(&mut back, &mut out, &caller), Ok(None));
+            assert_eq!(pass(&mut out, &mut back, &callee), Err(LinkError::WrongSecret));
+            [heard, back.output].concat()
+        };
+        assert_eq!(heard_from("one"), heard_from("another"));
     }
 
     #[test]
