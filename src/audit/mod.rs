@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use crate::proto::{Multi, MultiStep, Reader, Request, RequestHeader, Step, Write};
 use crate::state::{Change, Intent, Txn, TxnBody};
-use line::{Line, Lines, Outcome};
+use line::{Line, Lines, Outcome, Users};
 
 /// Lines beyond this are counted and not kept, so that a stalled disk cannot stop the server.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
@@ -23,7 +23,7 @@ pub enum ServerEvent {
 
 pub struct Trail {
     /// Whom the server's own doings are put down to.
-    server_user: String,
+    server_user: Users,
     backlog: Mutex<Backlog>,
     /// Called when the first line after a [`Trail::take`] is there.
     wake: Box<dyn Fn() + Send + Sync>,
@@ -37,6 +37,7 @@ struct Backlog {
 
 impl Trail {
     pub fn new(server_user: String, wake: impl Fn() + Send + Sync + 'static) -> Self {
+        let server_user = Users::new([server_user.as_bytes()]);
         Self { server_user, backlog: Mutex::default(), wake: Box::new(wake) }
     }
 
@@ -58,7 +59,7 @@ impl Trail {
             ServerEvent::FailedToStart => Line::new("serverStart", Outcome::Failure),
             ServerEvent::Stopping => Line::new("serverStop", Outcome::Invoked),
         };
-        self.push(unix_ms, &Line { users: &[self.server_user.as_bytes()], ..line });
+        self.push(unix_ms, &Line { users: Some(&self.server_user), ..line });
     }
 
     /// `intent` is what `txn` answers, if this server asked for it.
@@ -66,7 +67,7 @@ impl Trail {
         if let TxnBody::CloseSession { ephemerals, .. } = txn.body {
             let line = Line {
                 session: Some(txn.header.session),
-                users: &[self.server_user.as_bytes()],
+                users: Some(&self.server_user),
                 ..Line::new("ephemeralZNodeDeletionOnSessionCloseOrExpire", Outcome::Success)
             };
             ephemerals
@@ -76,11 +77,13 @@ impl Trail {
             intent.map(|intent| Reader::new(intent).read())
             && let Some(write) = write_of(request)
         {
-            let names = identities.users().map(|(_, name)| name);
-            let users: Vec<_> = names.filter(|name| !name.trim_ascii().is_empty()).collect();
+            let users = Users::new(identities.users().map(|(_, name)| name));
             let (session, ip) = (attachment.session, identities.address());
             describe(write, txn.body, |line| {
-                self.push(unix_ms, &Line { session: Some(session), users: &users, ip, ..line })
+                self.push(
+                    unix_ms,
+                    &Line { session: Some(session), users: Some(&users), ip, ..line },
+                )
             });
         }
     }
