@@ -37,7 +37,14 @@ impl HttpPort {
             Answer::Summary(_) => bail!("{name} is not a Zabra server; use its own tools for this"),
             Answer::None(cause) => bail!("{name} cannot be asked: {cause}"),
         };
-        let tls = connection.tls.load()?.filter(|_| figures.http_transport != Transport::Plain);
+        let tls = connection.tls.load()?;
+        // Only the members in `--server` have answered over TLS. Anyone may have given the rest.
+        ensure!(
+            tls.is_none() || member.is_named,
+            "{name} was found without TLS, so it is sent no credentials; name its TLS port in \
+             --server"
+        );
+        let tls = tls.filter(|_| figures.http_transport != Transport::Plain);
         ensure!(
             tls.is_some() || figures.http_transport != Transport::Tls,
             "{name} serves HTTP only over TLS; give --tls-ca, and its TLS port in --server"

@@ -28,7 +28,7 @@ pub struct Member {
     pub id: Option<u32>,
     /// Its client port, if that is known.
     pub address: Option<String>,
-    /// Whether it is in `--server`.
+    /// Whether it is in `--server`. The others are asked without TLS, whatever the options.
     pub is_named: bool,
     pub answer: Answer,
     /// What the leader, or else another member, knows of it.

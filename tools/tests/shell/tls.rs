@@ -10,9 +10,14 @@ const TLS: &str = "--tls-ca rsa.p12.pem --tls-cert rsa.p12 --tls-password-file p
 
 /// Its one certificate is for `localhost`, which is not the address that it listens on.
 fn site(settings: &str) -> Site {
+    site_of(1, settings)
+}
+
+fn site_of(size: u16, settings: &str) -> Site {
     let stores = ["ssl.keyStore", "ssl.trustStore", "ssl.quorum.keyStore", "ssl.quorum.trustStore"]
         .map(|key| format!("{key}.location={FIXTURES}/rsa.p12\n{key}.password=changeit\n"));
-    let site = Site::of(1, &format!("client.portUnification=true\n{}{settings}", stores.concat()));
+    let site =
+        Site::of(size, &format!("client.portUnification=true\n{}{settings}", stores.concat()));
     for name in ["rsa.p12", "rsa.p12.pem", "ca.pem", "v1.pem", "v1.key.pem"] {
         site.write_file(name, fs::read(Path::new(FIXTURES).join(name)).unwrap());
     }
@@ -34,6 +39,20 @@ fn commands_exports_words_and_http_go_over_tls() {
     assert!(secure("status").contains("standalone"));
     secure("snapshot take");
     site.run("snapshot take").fails(2, "only over TLS");
+}
+
+#[test]
+fn credentials_go_to_no_member_that_was_found_without_tls() {
+    let site = site_of(3, "admin.portUnification=true");
+    site.write_file("auth", "ann:secret");
+    let servers = site.ensemble.connect_string();
+    let back_up = |(index, server)| {
+        let options = format!("{TLS} --tls-any-name --auth-file auth --server {server}");
+        site.run(&format!("{options} backup copy{index}"))
+    };
+    // A backup comes from the leader, which two of the three only tell of.
+    let runs = servers.split(',').enumerate().map(back_up);
+    assert_eq!(runs.filter(|ran| ran.err.contains("name its TLS port")).count(), 2);
 }
 
 #[test]
