@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::ConfigError;
 use super::entries::{Entries, Entry};
+use super::{ConfigError, Tls};
 use crate::sasl::digest_md5::Users;
 use crate::sasl::{LocalRules, Naming, Secret};
 
@@ -104,9 +104,8 @@ impl Auth {
     }
 }
 
-/// Call before the keys for TLS are taken, since they bring the `x509` scheme.
-pub(super) fn settings(entries: &mut Entries) -> Result<Auth, ConfigError> {
-    let mut auth = Auth { schemes: schemes(entries)?, ..Auth::default() };
+pub(super) fn settings(entries: &mut Entries, tls: &Tls) -> Result<Auth, ConfigError> {
+    let mut auth = Auth { schemes: schemes(entries, tls)?, ..Auth::default() };
     if let Some(entry) = entries.take_set("DigestAuthenticationProvider.digestAlg") {
         auth.digest_algorithm = digest_algorithm(&entry)?;
     }
@@ -152,11 +151,9 @@ pub(super) fn provider_line(kind: &str) -> String {
 }
 
 /// A provider of any other class stays among the entries, and stops the start.
-fn schemes(entries: &mut Entries) -> Result<Schemes, ConfigError> {
-    let value = |key| entries.by_key.get(key).map_or("", |entry| entry.value.as_str());
+fn schemes(entries: &mut Entries, tls: &Tls) -> Result<Schemes, ConfigError> {
     let mut schemes = Schemes {
-        x509: !["", "0", "-1"].contains(&value("secureClientPort"))
-            || value("client.portUnification").eq_ignore_ascii_case("true"),
+        x509: tls.clients.is_some(),
         digest: entries.switch("DigestAuthenticationProvider.enabled")?.unwrap_or(true),
         ..Schemes::default()
     };

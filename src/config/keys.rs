@@ -13,7 +13,7 @@ const MIN_RETAINED_SNAPSHOTS: i64 = 3;
 const FILE_TICK: Duration = Duration::from_secs(3);
 
 pub(super) fn settings(entries: &mut Entries) -> Result<Config, ConfigError> {
-    let mut config = Config { auth: super::auth::settings(entries)?, ..Config::default() };
+    let mut config = Config::default();
     storage(&mut config, entries)?;
     timing(&mut config, entries)?;
     clients(&mut config, entries)?;

@@ -11,6 +11,7 @@ use crate::sasl::digest_md5::Users;
 use crate::sasl::{Principal, Secret};
 
 const FILE_KEY: &str = "java.security.auth.login.config";
+const REQUIRE_KEY: &str = "quorum.auth.serverRequireSasl";
 /// A password below this length can be guessed from one recorded handshake.
 const STRONG_PASSWORD_BYTES: usize = 16;
 
@@ -187,15 +188,12 @@ fn peers(
 ) -> Result<(), ConfigError> {
     let learner = section_name(entries, "quorum.auth.learner.saslLoginContext", "QuorumLearner");
     let server = section_name(entries, "quorum.auth.server.saslLoginContext", "QuorumServer");
-    let mut asked = None;
-    for key in [
-        "quorum.auth.enableSasl",
-        "quorum.auth.learnerRequireSasl",
-        "quorum.auth.serverRequireSasl",
-    ] {
+    let (mut asked, mut is_required) = (None, false);
+    for key in [REQUIRE_KEY, "quorum.auth.enableSasl", "quorum.auth.learnerRequireSasl"] {
         if let Some(entry) = entries.take(key)
             && entry.switch()?
         {
+            is_required |= key == REQUIRE_KEY;
             asked.get_or_insert(entry);
         }
     }
@@ -217,13 +215,15 @@ fn peers(
     }
     let secret = Vec::from_iter(passwords).join("\n");
     if secret.trim().is_empty() {
-        if config.tls.authenticates_peers() {
+        // An authority may have certified many more hosts than SASL would have let in.
+        if config.tls.authenticates_peers() && !is_required {
             met(entries, "sslQuorum");
             return Ok(());
         }
         return Err(asked.error(format_args!(
             "servers cannot use Kerberos between them, and no DIGEST password is in a {learner} \
-             or {server} section of the JAAS file; use sslQuorum, or {}",
+             or {server} section of the JAAS file. sslQuorum alone would let in any certificate \
+             of its authority; {}",
             super::support::SECRET_REMEDY
         )));
     }

@@ -69,6 +69,7 @@ pub fn parse(
     let mut config = keys::settings(&mut entries)?;
     ensemble::place(&mut config, &mut entries, &read)?;
     config.tls = tls::settings(&config, &mut entries)?;
+    config.auth = auth::settings(&mut entries, &config.tls)?;
     support::check_switches(&entries)?;
     Ok(Parsed { config, rest: entries })
 }

@@ -73,13 +73,17 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 
 fn run(arguments: &Arguments) -> Result<(), Failure> {
     let loaded = config::load(arguments.config.as_deref(), &arguments.overrides, read_small_file)?;
-    for notice in loaded.notices {
+    log_notices(&loaded.notices);
+    server::run(loaded.config)
+}
+
+pub(super) fn log_notices(notices: &[config::Notice]) {
+    for notice in notices {
         match notice.level {
             Level::Info => tracing::info!("{}", notice.text),
             Level::Warning => tracing::warn!("{}", notice.text),
         }
     }
-    server::run(loaded.config)
 }
 
 pub(super) fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {

@@ -28,10 +28,11 @@ impl Rehearsal {
         let Some(parsed) = found.note(config::parse(Some(file), overrides, read_small_file)) else {
             return found;
         };
-        let (config::Loaded { config, notices }, verdict) = parsed.review(read_small_file);
+        let (config::Loaded { config, mut notices }, verdict) = parsed.review(read_small_file);
         found.note(verdict);
         found.note(read_secret(&config));
-        found.note(Contexts::load(&config));
+        notices
+            .extend(found.note(Contexts::load(&config)).iter().flat_map(|tls| tls.review(&config)));
         let (course, data) = found.note(survey(&config)).unzip();
         Self { config: Some(config), notices, course, data: data.flatten(), ..found }
     }

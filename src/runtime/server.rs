@@ -86,6 +86,7 @@ pub(super) fn run(config: Config) -> Result<(), Failure> {
 
     let secret = read_secret(&config)?;
     let tls = Contexts::load(&config)?;
+    super::cli::log_notices(&tls.review(&config));
     let directories = DataDirs::lock(&config)?;
     if !directories.has_room() {
         tracing::error!(

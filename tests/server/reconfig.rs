@@ -10,6 +10,7 @@ use zookeeper_client::{Acl, AuthId, Error, Permission};
 use crate::harness::{
     Ensemble, Nodes, Raw, Server, Wait, Writers, connect, eventually, free_address, wait_until,
 };
+use crate::tls::Holder;
 
 const CONFIG: &str = "/zookeeper/config";
 const SUPER: &str = "super:secret";
@@ -24,8 +25,13 @@ fn settings() -> String {
 
 /// The first three run. Each of the others has a file that names those three and itself.
 fn three_of(ids: &[u32]) -> Ensemble {
+    three_prepared(ids, |_| {})
+}
+
+fn three_prepared(ids: &[u32], prepare: impl Fn(&Server)) -> Ensemble {
     let mut ensemble = Ensemble::new(ids.iter().copied(), &settings());
     for own in 0..ids.len() {
+        prepare(&ensemble[own]);
         let mut file = read(&ensemble[own], "zoo.cfg");
         for joiner in (3..ids.len()).filter(|&joiner| joiner != own) {
             file = file.replace(&ensemble.line(joiner, None), "");
@@ -271,4 +277,26 @@ fn a_change_is_refused_until_every_member_has_reconfig_enabled() {
     }
     let (text, _) = Operator::at(&ensemble[0], SUPER).change([None, Some("3"), None]);
     assert!(!text.contains("server.3"), "{text}");
+}
+
+#[test]
+fn a_server_joins_under_quorum_tls() {
+    let authority = Holder::authority();
+    let mut ensemble = three_prepared(&[1, 2, 3, 4], |server| {
+        // Calls on loopback come from 127.0.0.1.
+        authority.equip(server, "ssl.quorum.", &["127.0.0.1", &server.address.ip().to_string()]);
+        server.configure("sslQuorum=true");
+    });
+    let (leader, [kept, _]) = ensemble.roles();
+    ensemble.start_only([3]);
+    let joining = spec(&ensemble, 3, "participant");
+    let (text, _) = Operator::at(&ensemble[kept], SUPER).change([Some(&joining), None, None]);
+    assert_eq!(text.matches(":participant").count(), 4, "{text}");
+
+    // Three of four need the joiner's vote.
+    ensemble[leader].kill();
+    ensemble.leader();
+    ensemble[3].wait_until_serving();
+    ensemble[3].client().make("/joined", b"");
+    ensemble.assert_converges();
 }

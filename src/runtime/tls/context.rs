@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::UnixTime;
+use rustls::pki_types::CertificateDer;
 use rustls::server::{ClientHello, NoClientAuth, ResolvesServerCert, ServerSessionMemoryCache};
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, ServerConfig, SignatureScheme, SupportedProtocolVersion};
 
 use super::names::rfc2253;
 use super::stores::{StoreError, StoreFile};
-use super::trust::{Trust, base_provider, check_dates, parse};
+use super::trust::{Trust, base_provider, parse};
 use crate::config::{CIPHER_SUITES, ClientAuth, Store, TlsProfile};
 use crate::runtime::failure::Failure;
 use crate::runtime::spawn;
@@ -35,6 +35,8 @@ pub(super) struct Configs {
     pub server: Arc<ServerConfig>,
     /// Leaves the server's name to its user, who knows its address too.
     pub client: Arc<ClientConfig>,
+    pub keys: Arc<Keys>,
+    pub trust: Arc<Trust>,
 }
 
 type Files = (StoreFile, Option<StoreFile>);
@@ -69,6 +71,7 @@ impl Context {
                 Ok(configs) => {
                     *self.current.lock().expect("a panic stops the server") = configs;
                     tracing::info!("reloaded the certificates for {}", self.users);
+                    self.out_of_date().iter().for_each(|text| tracing::warn!("{text}"));
                 }
                 Err(error) => {
                     tracing::warn!("keeping the old certificates for {}: {error}", self.users);
@@ -92,12 +95,9 @@ fn configs(users: &str, profile: &TlsProfile, files: &Files) -> Result<Configs, 
     trust.needs_client_certificate = profile.client_auth == ClientAuth::Need;
     trust.checks_server_name = false;
     let trust = Arc::new(trust);
-    for own in keys.0.iter().filter_map(|key| parse(&key.cert[0]).ok()) {
+    for own in keys.leaves().filter_map(|der| parse(der).ok()) {
         let (subject, until) = (rfc2253(own.subject()), own.validity().not_after);
-        match check_dates(&own, UnixTime::now()) {
-            Ok(()) => tracing::info!("the certificate for {users} is {subject:?}, until {until}"),
-            Err(cause) => tracing::warn!("the certificate for {users}, {subject:?}: {cause}"),
-        }
+        tracing::info!("the certificate for {users} is {subject:?}, until {until}");
     }
 
     let (provider, versions) = provider(&profile.cipher_suites);
@@ -109,9 +109,9 @@ fn configs(users: &str, profile: &TlsProfile, files: &Files) -> Result<Configs, 
     server.ignore_client_order = true;
     server.session_storage = ServerSessionMemoryCache::new(RESUMABLE_SESSIONS);
     server.send_tls13_tickets = 1;
-    let mut client = client(&profile.cipher_suites, trust, keys);
+    let mut client = client(&profile.cipher_suites, trust.clone(), keys.clone());
     client.resumption = Resumption::disabled();
-    Ok(Configs { server: Arc::new(server), client: Arc::new(client) })
+    Ok(Configs { server: Arc::new(server), client: Arc::new(client), keys, trust })
 }
 
 /// A client's configuration, which trusts what a server with these stores would.
@@ -155,9 +155,13 @@ fn provider(names: &[&str]) -> (Arc<CryptoProvider>, Vec<&'static SupportedProto
 
 /// A store may hold an RSA key and an EC key. The first that the other end can verify is used.
 #[derive(Debug)]
-struct Keys(Vec<Arc<CertifiedKey>>);
+pub(super) struct Keys(Vec<Arc<CertifiedKey>>);
 
 impl Keys {
+    pub fn leaves(&self) -> impl Iterator<Item = &CertificateDer<'static>> {
+        self.0.iter().map(|certified| &certified.cert[0])
+    }
+
     fn choose(&self, schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         self.0.iter().find(|certified| certified.key.choose_scheme(schemes).is_some()).cloned()
     }

@@ -25,7 +25,7 @@ const HANDSHAKE_RECORD: u8 = 0x16;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(1);
 /// Threads that wait for DNS. They end when idle.
 const RESOLVERS: usize = 4;
-const MAX_RESOLVED_NAMES: usize = 16;
+pub(super) const MAX_RESOLVED_NAMES: usize = 16;
 
 /// A finished handshake.
 pub(in crate::runtime) struct Secured {

@@ -10,6 +10,7 @@ mod jks;
 mod names;
 mod peers;
 mod records;
+mod review;
 mod stores;
 mod trust;
 

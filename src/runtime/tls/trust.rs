@@ -100,6 +100,10 @@ impl Trust {
         }
     }
 
+    pub fn certificates(&self) -> impl Iterator<Item = &CertificateDer<'static>> {
+        self.certificates.iter()
+    }
+
     fn verify(
         &self,
         leaf: &CertificateDer,

@@ -3,6 +3,7 @@
 mod clients;
 mod http;
 mod peers;
+mod settings;
 mod stores;
 mod trust;
 
@@ -24,7 +25,7 @@ use crate::harness::{PATIENCE, Server, free_address};
 type Stream = StreamOwned<ClientConnection, TcpStream>;
 
 /// A key, and its certificate followed by those of its issuers.
-struct Holder {
+pub struct Holder {
     issuer: Issuer<'static, KeyPair>,
     certificate: String,
     chain: String,
@@ -51,7 +52,7 @@ impl Holder {
         Self { issuer: Issuer::new(plan, key), chain: certificate.clone(), certificate }
     }
 
-    fn authority() -> Self {
+    pub fn authority() -> Self {
         Self::self_signed(authority_plan("authority"))
     }
 
@@ -86,7 +87,7 @@ impl Holder {
     }
 
     /// Gives the server its stores, under the keys that begin with `prefix`.
-    fn equip(&self, server: &Server, prefix: &str, hosts: &[&str]) {
+    pub fn equip(&self, server: &Server, prefix: &str, hosts: &[&str]) {
         server.write_file(&format!("{prefix}key.pem"), &self.issue("server", hosts).key_store());
         server.write_file(&format!("{prefix}trust.pem"), &self.certificate);
         server.configure(&format!(

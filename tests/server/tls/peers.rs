@@ -58,6 +58,7 @@ fn a_peer_with_the_wrong_certificate_gets_no_link_until_that_is_replaced() {
         ensemble.start_only([1, 2 - odd]);
         ensemble[1].wait_for_log(complaint);
         assert!(!ensemble[odd].log().contains("is up"));
+        ensemble[odd].wait_for_log("but this server's own line has");
 
         ensemble[odd].write_file("ssl.quorum.key.pem", &proper);
         ensemble.start();

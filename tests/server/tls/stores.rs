@@ -65,13 +65,15 @@ fn a_key_store_may_be_its_own_trust_store() {
 #[test]
 fn pem_as_people_paste_it_reads_like_clean_pem() {
     let authority = Holder::authority();
-    let (mut server, secure) = secure_server(&authority, "");
-    let own = authority.issue("localhost", &[]);
-    let seamless = own.key_store().replace("-----\n-----", "----------");
-    server.write_file("ssl.key.pem", &format!("\u{feff}{}", seamless.replace('\n', " \r\n\r\n  ")));
-    server.write_file("ssl.trust.pem", &format!("# Ours\n{}", authority.certificate.trim()));
-    server.start();
-    Session::open(secure, &authority.trusted_by(Some(&own))).unwrap();
+    for line_end in [" \r\n\r\n  ", "\r"] {
+        let (mut server, secure) = secure_server(&authority, "");
+        let own = authority.issue("localhost", &[]);
+        let seamless = own.key_store().replace("-----\n-----", "----------");
+        server.write_file("ssl.key.pem", &format!("\u{feff}{}", seamless.replace('\n', line_end)));
+        server.write_file("ssl.trust.pem", &format!("# Ours\n{}", authority.certificate.trim()));
+        server.start();
+        Session::open(secure, &authority.trusted_by(Some(&own))).unwrap();
+    }
 }
 
 /// CVE-2026-24308 too: no password is shown.

@@ -7,6 +7,19 @@ use rcgen::{
 
 use super::{Holder, Session, authority_plan, plan, secure_server};
 
+#[test]
+fn the_dates_of_a_trusted_certificate_count_only_when_it_is_shown_as_ones_own() {
+    let (root, mut old) = (Holder::authority(), authority_plan("old"));
+    old.not_after = date_time_ymd(2001, 1, 1);
+    let old = Holder::self_signed(old);
+    let (mut server, secure) = secure_server(&root, "");
+    server.write_file("ssl.trust.pem", &old.certificate);
+    server.start();
+    server.wait_for_log(r#"ssl.trustStore.location: out of date: "CN=old""#);
+    Session::open(secure, &root.trusted_by(Some(&old.issue("client", &[])))).unwrap();
+    Session::open(secure, &root.trusted_by(Some(&old))).unwrap_err();
+}
+
 /// Each case is tried with an ordinary certificate, and with one that claims to be an authority,
 /// since different code judges those.
 #[test]
