@@ -152,6 +152,23 @@ impl Membership {
         }))
     }
 
+    /// As server `own` can use it: where another's line has a wildcard, which names no host, the
+    /// host that `known` has for that server stands in.
+    #[must_use]
+    pub fn with_hosts_from(&self, known: &Self, own: ServerId) -> Self {
+        let mut located = self.clone();
+        for (id, member) in located.members.iter_mut().filter(|(id, _)| **id != own) {
+            let mut addresses = known.members.get(id).into_iter().flat_map(|it| &it.addresses);
+            if let Some((real, _)) = addresses.find(|(at, _)| !at.is_wildcard()) {
+                for (at, _) in member.addresses.iter_mut().filter(|(at, _)| at.is_wildcard()) {
+                    at.host.clone_from(&real.host);
+                }
+                member.addresses.dedup();
+            }
+        }
+        located
+    }
+
     /// The data of `/zookeeper/config`. Empty for a standalone server, which has no addresses.
     pub fn config_text(&self) -> String {
         if self.is_unaddressed() {
@@ -175,4 +192,21 @@ impl Membership {
 /// Whether the votes in favour carry more than half of all the weight.
 fn is_majority(votes: impl Iterator<Item = (u32, bool)>) -> bool {
     votes.map(|(weight, yes)| i64::from(weight) * if yes { 1 } else { -1 }).sum::<i64>() > 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wildcard_never_replaces_another_servers_host() {
+        let membership = |hosts: [&str; 4], port: u16| {
+            let line = |(id, host)| format!("server.{id}={host}:{port}{id}:3{id}\n");
+            Membership::parse(&(1..).zip(hosts).map(line).collect::<String>()).unwrap()
+        };
+        let published = membership(["0.0.0.0", "0.0.0.0", "moved", "0.0.0.0"], 20);
+        let known = membership(["one", "two", "three", "0.0.0.0"], 10);
+        let expected = membership(["one", "0.0.0.0", "moved", "0.0.0.0"], 20);
+        assert_eq!(published.with_hosts_from(&known, ServerId(2)), expected);
+    }
 }

@@ -78,6 +78,8 @@ impl DataDirs {
             retained_snapshots: config.retained_snapshots,
             fetch_bytes: FETCH_BYTES,
             can_repair: config.membership.is_quorum(|id| id != config.id),
+            dynamic: (config.reconfig.is_enabled && !config.standalone)
+                .then_some((config.id, config.membership.version)),
             is_new: homes.iter().any(|home| home.join(INITIALIZE).exists()),
         };
         let takeover = takeover(config, &self.disks)?;

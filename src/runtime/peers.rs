@@ -47,7 +47,9 @@ impl Dialers {
             let (sender, orders) = flume::unbounded();
             let (replica, timeout) = (self.replica.clone(), self.config.quorum_timeout);
             spawn(format!("zabra-dial-{peer}"), move || {
-                while let Some((stream, address, started)) = dial(peer, &orders, timeout) {
+                let mut turn = 0;
+                while let Some((stream, address, started)) = dial(peer, &orders, turn, timeout) {
+                    turn += 1;
                     hand_over(&replica, stream, address, Some(peer));
                     // A peer that takes the call and then refuses it must not be called in a loop.
                     sleep(LONGEST_RETRY.saturating_sub(started.elapsed()));
@@ -70,17 +72,29 @@ fn is_safe(config: &Config, endpoint: &Endpoint) -> bool {
     is_safe
 }
 
+/// An address may take the call and be the wrong server, so each turn begins with another. A
+/// wildcard reaches only this host, so it comes last.
+fn in_turn(endpoints: &[Endpoint], turn: usize) -> Vec<&Endpoint> {
+    let (wildcards, mut named): (Vec<_>, Vec<_>) =
+        endpoints.iter().partition(|at| at.is_wildcard());
+    let first = turn.checked_rem(named.len()).unwrap_or(0);
+    named.rotate_left(first);
+    named.extend(wildcards);
+    named
+}
+
 /// Waits for an order, and follows the latest until a peer answers. Also returns when it began.
 fn dial(
     peer: ServerId,
     orders: &flume::Receiver<Vec<Endpoint>>,
+    turn: usize,
     timeout: Duration,
 ) -> Option<(TcpStream, SocketAddr, Instant)> {
     let mut endpoints = orders.recv().ok()?;
     let (started, mut pause, mut reported) = (Instant::now(), SHORTEST_RETRY, Vec::new());
     while !orders.is_disconnected() {
         endpoints = orders.try_iter().last().unwrap_or(endpoints);
-        for endpoint in &endpoints {
+        for endpoint in in_turn(&endpoints, turn) {
             match connect(endpoint, timeout) {
                 Ok((stream, address)) => return Some((stream, address, started)),
                 Err(error) if !reported.contains(&error.kind()) => {
@@ -182,4 +196,18 @@ fn endpoints_of(config: &Config, own: &Member) -> Vec<Endpoint> {
         .collect();
     endpoints.dedup();
     endpoints
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_turn_begins_with_another_address_and_ends_with_wildcards() {
+        let endpoints = ["0.0.0.0", "a", "b"].map(|host| Endpoint { host: host.into(), port: 1 });
+        let [any, a, b] = endpoints.each_ref();
+        let turns = [0, 1, 2].map(|turn| in_turn(&endpoints, turn));
+        assert_eq!(turns, [[a, b, any], [b, a, any], [a, b, any]]);
+        assert_eq!(in_turn(&endpoints[..1], 3), [any]);
+    }
 }

@@ -28,14 +28,15 @@ impl Steward {
             return Ok(());
         }
         let mut client_address = self.config.client_address.clone();
-        let mut was_member = false;
+        let (mut was_member, mut recorded) = (false, self.config.membership.clone());
         spawn("zabra-steward", move || {
             for membership in memberships {
                 let is_member = membership.members.contains_key(&self.config.id);
                 // A joiner keeps the file that names it, so that it can start again.
                 was_member |= is_member;
                 if was_member && membership.version != 0 {
-                    self.record(&membership);
+                    recorded = membership.with_hosts_from(&recorded, self.config.id);
+                    self.record(&recorded);
                 }
                 if is_member && let Err(failure) = self.move_ports(&membership, &mut client_address)
                 {

@@ -43,8 +43,8 @@ impl Capture {
             full_slices: VecDeque::new(),
             scanned: false,
         };
-        if state.is_imported() {
-            capture.write(&Record::Imported);
+        if let Some(logged) = state.imported_log_end() {
+            capture.write(&Record::Imported { logged });
         }
         for session in state.sessions().iter() {
             capture.write(&Record::Session(*session));

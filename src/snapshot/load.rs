@@ -19,7 +19,7 @@ struct Contents {
     parents: IdMap<NodeId, NodeId>,
     /// Nodes that came before their parents, with the writer's slot of that parent.
     unlinked: Vec<(NodeId, NodeId)>,
-    is_imported: bool,
+    imported: Option<Zxid>,
     end: Option<(Zxid, u64)>,
 }
 
@@ -31,7 +31,7 @@ impl Loader {
             acls: IdMap::from_iter([(AclId::OPEN, SharedAcl::default())]),
             parents: IdMap::default(),
             unlinked: Vec::new(),
-            is_imported: false,
+            imported: None,
             end: None,
         };
         Self { unpacker: Unpacker::default(), contents }
@@ -51,15 +51,14 @@ impl Loader {
     pub fn finish(self) -> Result<State, SnapshotError> {
         self.unpacker.finish()?;
         let damaged = |problem| self.unpacker.damaged(problem);
-        let Contents { mut tree, sessions, parents, unlinked, is_imported, end, .. } =
-            self.contents;
+        let Contents { mut tree, sessions, parents, unlinked, imported, end, .. } = self.contents;
         let (zxid, digest) = end.ok_or_else(|| damaged("it ends early"))?;
         for (node, parent) in unlinked {
             tree.link(node, *parents.get(&parent).ok_or_else(|| damaged("a parent is missing"))?);
         }
         let tree = tree.finish().map_err(|_| damaged("its nodes do not form a tree"))?;
         let state = State::from_parts(tree, sessions, zxid);
-        let state = if is_imported { state.into_imported() } else { state };
+        let state = if let Some(logged) = imported { state.into_imported(logged) } else { state };
         if state.digest() == digest { Ok(state) } else { Err(damaged("its digest is wrong")) }
     }
 }
@@ -73,7 +72,7 @@ impl Contents {
         match record {
             Record::Session(session) => self.sessions.put(session),
             Record::Acl(id, acl) => drop(self.acls.insert(id, SharedAcl::new(acl))),
-            Record::Imported => self.is_imported = true,
+            Record::Imported { logged } => self.imported = Some(logged),
             Record::End { zxid, digest } => self.end = Some((zxid, digest)),
             Record::Node { slot, parent, has_children, acl, image } => {
                 let image =

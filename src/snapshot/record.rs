@@ -18,8 +18,10 @@ pub(super) enum Record<'a> {
         acl: AclId,
         image: NodeImage<'a>,
     },
-    /// The state is as it was taken over from ZooKeeper.
-    Imported,
+    /// The state is as it was taken over from ZooKeeper, whose log ended at `logged`.
+    Imported {
+        logged: Zxid,
+    },
     End {
         zxid: Zxid,
         digest: u64,
@@ -62,7 +64,10 @@ impl Record<'_> {
                 out.put_bytes(image.name);
                 out.put_nullable(image.data);
             }
-            Self::Imported => out.put_u8(5),
+            Self::Imported { logged } => {
+                out.put_u8(5);
+                out.put_u64(logged.0);
+            }
             Self::End { zxid, digest } => {
                 out.put_u8(4);
                 out.put_u64(zxid.0);
@@ -106,7 +111,7 @@ impl<'a> Decode<'a> for Record<'a> {
                 },
             },
             4 => Self::End { zxid: reader.read()?, digest: reader.read()? },
-            5 => Self::Imported,
+            5 => Self::Imported { logged: reader.read()? },
             _ => return Err(Malformed),
         })
     }

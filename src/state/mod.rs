@@ -44,8 +44,9 @@ pub struct State {
     tree: Tree,
     sessions: Sessions,
     zxid: Zxid,
-    /// Where the state stood when it was taken over from ZooKeeper, if this copy was.
-    imported_at: Option<Zxid>,
+    /// Where the state stood when it was taken over from ZooKeeper, if this copy was, and where
+    /// ZooKeeper's log ended.
+    imported_at: Option<(Zxid, Zxid)>,
 }
 
 impl State {
@@ -58,16 +59,21 @@ impl State {
         Self { tree, sessions, zxid, imported_at: None }
     }
 
-    /// Marks the state as read from ZooKeeper's files.
+    /// Marks the state as read from ZooKeeper's files, whose last transaction is `logged`.
     #[must_use]
-    pub fn into_imported(self) -> Self {
-        Self { imported_at: Some(self.zxid), ..self }
+    pub fn into_imported(self, logged: Zxid) -> Self {
+        Self { imported_at: Some((self.zxid, logged)), ..self }
     }
 
     /// Whether it came from ZooKeeper's files and has applied nothing since. It may then hold
     /// proposals that ZooKeeper never committed.
     pub fn is_imported(&self) -> bool {
-        self.imported_at == Some(self.zxid)
+        self.imported_log_end().is_some()
+    }
+
+    /// While it is imported: ZooKeeper's last transaction, which may be of an earlier epoch.
+    pub fn imported_log_end(&self) -> Option<Zxid> {
+        self.imported_at.filter(|(at, _)| *at == self.zxid).map(|(_, logged)| logged)
     }
 
     #[inline]

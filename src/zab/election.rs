@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::member::Member;
-use super::{Ballot, Message, Promise, Stance, Standing, Status};
+use super::{Ballot, Message, Promise, Rank, Stance, Standing, Status};
 use crate::config::ServerId;
 use crate::proto::Zxid;
 
@@ -48,8 +48,8 @@ fn ballot_of(member: &Member, id: ServerId) -> Option<Ballot> {
 }
 
 /// The least history that a candidate needs for this server's vote; `None` if it may not vote.
-fn required_history(member: &Member) -> Option<Zxid> {
-    let own = member.history.last();
+fn required_history(member: &Member) -> Option<Rank> {
+    let own = member.history.rank();
     match member.promise.standing {
         // The candidate decides whose votes count: its log may make this server a voter.
         _ if !member.roster.is_dynamic && !member.roster.is_voter(member.id()) => None,
@@ -62,12 +62,12 @@ fn required_history(member: &Member) -> Option<Zxid> {
             for (_, status) in member.statuses() {
                 match status.stance {
                     Stance::Looking(ballot) if status.promise.standing != Standing::Damaged => {
-                        best = best.max(ballot.last);
+                        best = best.max(ballot.rank);
                     }
                     _ => return None,
                 }
             }
-            (best == Zxid::ZERO || hears_every_voter(member)).then_some(best)
+            (best.last == Zxid::ZERO || hears_every_voter(member)).then_some(best)
         }
     }
 }
@@ -81,7 +81,7 @@ fn hears_every_voter(member: &Member) -> bool {
 /// only if it finds no history: on any voter, or anywhere for some time.
 fn may_found(member: &mut Member) -> bool {
     let has_history = |(_, status): (_, Status)| match status.stance {
-        Stance::Looking(ballot) => ballot.last > Zxid::ZERO,
+        Stance::Looking(ballot) => ballot.rank.last > Zxid::ZERO,
         Stance::Following(_) | Stance::Leading => true,
     };
     if member.statuses().any(has_history) {
@@ -127,7 +127,9 @@ fn recall_promises(member: &mut Member) {
 
 impl Election {
     pub fn step(&mut self, member: &mut Member) -> Outcome {
-        let leaders = member.statuses().filter(|(_, status)| status.stance == Stance::Leading);
+        let leaders = member
+            .statuses()
+            .filter(|&(id, status)| status.stance == Stance::Leading && member.may_back(id));
         if let Some((epoch, leader)) = leaders.map(|(id, status)| (status.promise.epoch, id)).max()
             && epoch >= member.promise.epoch
             && !member.retired
@@ -160,19 +162,20 @@ impl Election {
     }
 
     fn ballot(&self, member: &Member, may_stand: bool) -> Ballot {
-        let (me, last) = (member.id(), member.history.last());
+        let (me, rank) = (member.id(), member.history.rank());
         let required = required_history(member);
         let could_vote_for_me =
-            |id| id == me || ballot_of(member, id).is_some_and(|b| b.may_vote && b.last <= last);
+            |id| id == me || ballot_of(member, id).is_some_and(|b| b.may_vote && b.rank <= rank);
         let eligible = may_stand
-            && required.is_some_and(|required| last >= required)
+            && required.is_some_and(|required| rank >= required)
             && member.is_fit_to_lead()
             && member.is_quorum(could_vote_for_me);
 
         let vote = required.and_then(|required| {
             let others = member.peers.keys().filter_map(|&id| {
                 let ballot = ballot_of(member, id)?;
-                (ballot.eligible && ballot.last >= required).then_some((ballot.last, id))
+                (ballot.eligible && ballot.rank >= required && member.may_back(id))
+                    .then_some((ballot.rank, id))
             });
             // A bid under way is seen through, or two good candidates could outbid each other.
             let pledged = self.pledge.as_ref().map(|pledge| pledge.candidate);
@@ -180,13 +183,13 @@ impl Election {
             let still_bids =
                 |id| id == me || ballot_of(member, id).is_some_and(|b| b.vote == Some(id));
             let candidates = others
-                .chain(eligible.then_some((last, me)))
+                .chain(eligible.then_some((rank, me)))
                 .filter(|&(_, id)| member.successor().is_none_or(|successor| id == successor));
             let best = candidates
-                .max_by_key(|&(last, id)| (backed == Some(id) && still_bids(id), last, id));
+                .max_by_key(|&(rank, id)| (backed == Some(id) && still_bids(id), rank, id));
             best.map(|(_, id)| id)
         });
-        Ballot { last, may_vote: required.is_some(), eligible, vote }
+        Ballot { rank, may_vote: required.is_some(), eligible, vote }
     }
 
     pub fn on_new_epoch(
@@ -194,15 +197,16 @@ impl Election {
         member: &mut Member,
         candidate: ServerId,
         epoch: u32,
-        last: Zxid,
+        rank: Rank,
     ) {
         recall_promises(member);
         if let Some(required) = required_history(member)
-            && last >= required
+            && rank >= required
+            && member.may_back(candidate)
             && epoch > member.promise.epoch
         {
             // A blank server stays so until it has the history that it saw.
-            let has_it = member.history.last() >= required;
+            let has_it = member.history.rank() >= required;
             let standing = if has_it { Standing::Sound } else { Standing::Blank };
             let operation = member.make_promise(Promise { epoch, standing });
             member.vouched_epoch = Some(epoch);
@@ -247,7 +251,7 @@ impl Campaign {
         let voters = member.peers.keys().filter(|&&id| member.roster.is_voter(id));
         let asked: BTreeMap<_, _> = voters.map(|&id| (id, false)).collect();
         for &voter in asked.keys() {
-            member.send(voter, Message::NewEpoch { epoch, last: member.history.last() });
+            member.send(voter, Message::NewEpoch { epoch, rank: member.history.rank() });
         }
         Some(Self { own_promise, asked })
     }
@@ -276,6 +280,26 @@ mod tests {
     use crate::config::Config;
     use crate::replica::Settings;
     use crate::zab::{Checkpoint, Recovered, Zab};
+
+    #[test]
+    fn an_import_promises_only_to_one_whose_log_is_as_long() {
+        let (lifted, peer) = (Zxid::new(4, 0), ServerId(2));
+        for (logged, epoch) in [(8, 4), (9, 5)] {
+            let recovered = Recovered {
+                promise: Promise { epoch: 4, standing: Standing::Sound },
+                applied: Checkpoint { zxid: lifted, digest: 0 },
+                unapplied: [].into(),
+            };
+            let now = Now { uptime: Uptime::ZERO, unix_ms: 0 };
+            let mut zab = Zab::new(Settings::from(&Config::default()).zab, recovered, now);
+            zab.member.history.imported = Some(Rank { last: lifted, logged: Zxid::new(3, 9) });
+            zab.on_link_up(peer);
+            let (rank, mut bytes) = (Rank { last: lifted, logged: Zxid::new(3, logged) }, vec![]);
+            Message::NewEpoch { epoch: 5, rank }.encode(&mut bytes);
+            zab.on_message(peer, Message::decode(&bytes).unwrap());
+            assert_eq!(zab.promise().epoch, epoch);
+        }
+    }
 
     #[test]
     fn a_new_epoch_is_later_than_a_history_that_is_ahead_of_the_promise() {

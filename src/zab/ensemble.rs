@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Role, Zab};
+use super::{Rank, Role, Zab};
 use crate::config::{Endpoint, Membership, ServerId};
 use crate::state::{Outlook, State};
 
@@ -15,8 +15,9 @@ impl Zab {
     /// top of it, a leader with another history replaces it.
     pub fn start_from(&mut self, state: &State) {
         let member = &mut self.member;
-        member.history.imported = state.is_imported().then_some(state.zxid());
-        member.roster.restart(state.membership(), member.history.batches());
+        member.history.imported =
+            state.imported_log_end().map(|logged| Rank { last: state.zxid(), logged });
+        member.roster.restart(state, member.history.batches());
     }
 
     /// The latest that is known to be committed, or else the file's.
@@ -24,11 +25,11 @@ impl Zab {
         self.member.roster.current()
     }
 
-    /// The membership to act on outside the log: one that a leader has confirmed, and that has
-    /// outlived its own record, so that no restart brings back the one before.
+    /// The membership to act on outside the log: one that a leader has confirmed, and whose commit
+    /// the logs show, so that no power cut makes the one before needed again.
     pub fn settled_membership(&self) -> Option<&Arc<Membership>> {
         let committed = self.member.roster.view.committed.as_ref()?;
-        let is_settled = self.member.history.applied.zxid.0 > committed.version;
+        let is_settled = self.member.history.witnessed().0 >= committed.version;
         (is_settled && self.synced_spell().is_some()).then_some(committed)
     }
 
@@ -38,12 +39,16 @@ impl Zab {
         let mut memberships = self.member.newest_memberships();
         memberships.extend(roster.in_force());
         memberships.sort_by_key(|membership| Reverse(membership.version));
+        // A server whose own line says 0.0.0.0 publishes that when it leads.
+        let located =
+            memberships.iter().map(|it| it.with_hosts_from(&roster.file, self.member.id()));
+        let mut memberships: Vec<_> = located.collect();
         // After a long sleep the file, which an operator can edit, may be the only way back.
         if matches!(self.role, Role::Looking(_)) {
-            memberships.push(&roster.file);
+            memberships.push((*roster.file).clone());
         }
         let mut contacts = BTreeMap::<_, Vec<_>>::new();
-        for (&id, member) in memberships.into_iter().flat_map(|it| &it.members) {
+        for (&id, member) in memberships.iter().flat_map(|it| &it.members) {
             let endpoints = contacts.entry(id).or_default();
             for (endpoint, _) in &member.addresses {
                 if !endpoints.contains(endpoint) {

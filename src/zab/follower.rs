@@ -75,7 +75,13 @@ impl Follower {
         if self.sync_point.is_none() && member.has_timed_out(self.joined) {
             return Err("the leader does not answer");
         }
-        Ok(())
+        self.check_voters(member)
+    }
+
+    /// This server may learn of a change only from the leader's own history.
+    fn check_voters(&self, member: &Member) -> Result<(), Ended> {
+        let may_back = member.may_back(self.leader);
+        may_back.then_some(()).ok_or("the leader counts votes by a file that a reconfig outdated")
     }
 
     pub fn on_message(&mut self, member: &mut Member, message: Message) -> Result<(), Ended> {
@@ -129,7 +135,7 @@ impl Follower {
         }
         self.matched = last;
         self.commit(member, committed);
-        Ok(())
+        self.check_voters(member)
     }
 
     fn commit(&mut self, member: &mut Member, zxid: Zxid) {

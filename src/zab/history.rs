@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Batch, Checkpoint, Limits};
+use super::{Batch, Checkpoint, Limits, Rank};
 use crate::proto::Zxid;
 
 struct Entry {
@@ -28,6 +28,8 @@ pub(super) struct History {
     /// Where the oldest entry follows on.
     base: Checkpoint,
     base_bytes: u64,
+    /// What [`witnessed`](Self::witnessed) was at `base`.
+    base_witnessed: Zxid,
     entries: VecDeque<Entry>,
     /// For each log operation under way: its number, and how far the history is durable after it.
     unflushed: VecDeque<(u64, Zxid)>,
@@ -35,7 +37,7 @@ pub(super) struct History {
     pub committed: Zxid,
     pub applied: Checkpoint,
     /// Where an imported state ends. No leader has vouched for it, so it may be given up.
-    pub imported: Option<Zxid>,
+    pub imported: Option<Rank>,
 }
 
 impl History {
@@ -44,6 +46,7 @@ impl History {
         let mut history = Self {
             base: applied,
             base_bytes: 0,
+            base_witnessed: Zxid(applied.zxid.0.saturating_sub(1)),
             entries: VecDeque::new(),
             unflushed: VecDeque::new(),
             durable: Zxid::ZERO,
@@ -70,11 +73,28 @@ impl History {
 
     /// Whether all that counts as committed here was merely imported.
     pub fn is_provisional(&self) -> bool {
-        self.imported == Some(self.committed)
+        self.imported.is_some_and(|import| import.last == self.committed)
     }
 
     pub fn is_bare_import(&self) -> bool {
-        self.imported == Some(self.last())
+        self.imported.is_some_and(|import| import.last == self.last())
+    }
+
+    pub fn rank(&self) -> Rank {
+        self.imported.filter(|_| self.is_bare_import()).unwrap_or(self.last().into())
+    }
+
+    /// A commit point that outlasts a power cut: a batch states it which both a quorum and this
+    /// server have flushed.
+    pub fn witnessed(&self) -> Zxid {
+        let last = self.settled_count().checked_sub(1);
+        last.map_or(self.base_witnessed, |last| self.entries[last].batch.committed)
+    }
+
+    /// The number of entries that are both flushed and applied.
+    fn settled_count(&self) -> usize {
+        let settled = self.durable.min(self.applied.zxid);
+        self.entries.partition_point(|entry| entry.batch.last <= settled)
     }
 
     /// The number of entries up to and including the one that ends at `zxid`.
@@ -110,9 +130,7 @@ impl History {
 
     /// The length of the batches that cannot be evicted yet.
     pub fn backlog_bytes(&self) -> u64 {
-        let settled = self.durable.min(self.applied.zxid);
-        let count = self.entries.partition_point(|entry| entry.batch.last <= settled);
-        self.bytes_through(self.entries.len()) - self.bytes_through(count)
+        self.bytes_through(self.entries.len()) - self.bytes_through(self.settled_count())
     }
 
     fn push(&mut self, batch: Batch) {
@@ -180,6 +198,7 @@ impl History {
                 break;
             }
             self.base = Checkpoint { zxid: batch.last, digest: *digest };
+            self.base_witnessed = batch.committed;
             self.base_bytes = self.bytes_through(1);
             self.entries.pop_front();
         }
@@ -190,6 +209,34 @@ impl History {
 mod tests {
     use super::*;
     use crate::zab::BatchBuilder;
+
+    #[test]
+    fn a_commit_is_witnessed_only_by_a_batch_that_is_committed_and_flushed() {
+        let mut history = History::new(Checkpoint { zxid: Zxid::ZERO, digest: 0 }, []);
+        // The second was proposed before the first had committed.
+        for (zxid, committed, witnessed_before) in [(1, 0, 0), (2, 0, 0), (3, 2, 0), (4, 3, 2)] {
+            let mut batch = BatchBuilder::new(Zxid(zxid - 1), Zxid(zxid), 1);
+            batch.push(|_| Ok::<_, ()>(())).unwrap();
+            history.append(batch.finish(Zxid(committed), 0).unwrap(), zxid);
+            let apply =
+                |it: &mut History| it.on_applied(Checkpoint { zxid: Zxid(zxid), digest: 0 });
+            let flush = |it: &mut History| it.on_durable(zxid);
+            if zxid == 3 {
+                apply(&mut history)
+            } else {
+                flush(&mut history)
+            }
+            assert_eq!(history.witnessed(), Zxid(witnessed_before));
+            if zxid == 3 {
+                flush(&mut history)
+            } else {
+                apply(&mut history)
+            }
+            assert_eq!(history.witnessed(), Zxid(committed));
+        }
+        history.evict(Zxid::NONE, &Limits { recent_bytes: 0, ..Limits::default() });
+        assert_eq!((history.base(), history.witnessed()), (Zxid(4), Zxid(3)));
+    }
 
     #[test]
     fn a_commit_inside_a_batch_stops_before_it() {

@@ -110,7 +110,12 @@ impl Learner {
     }
 
     pub fn replace_import(&mut self, member: &mut Member) {
-        tracing::info!("a snapshot replaces what server {} imported, up to {}", self.id, self.sent);
+        let (id, zxid, history) = (self.id, self.sent, &member.history);
+        if history.contains(zxid) || history.imported.is_some_and(|own| own.last == zxid) {
+            tracing::warn!("server {id} imported other data at {zxid}; a snapshot replaces it");
+        } else {
+            tracing::info!("a snapshot replaces what server {id} imported, up to {zxid}");
+        }
         self.fetch(member, Source::Snapshot);
     }
 

@@ -1,6 +1,7 @@
 //! What a server has in every role: its promise, its history, and what it knows of its peers.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use super::history::History;
 use super::roster::{Roster, View};
@@ -16,6 +17,8 @@ const DISK_PATIENCE: u32 = 5;
 pub(super) struct Peer {
     pub status: Option<Status>,
     pub view: Option<View>,
+    /// What it counts votes by, if it has no dynamic membership. The first release does not say.
+    pub file: Option<Arc<Membership>>,
     pub heard: Uptime,
 }
 
@@ -114,6 +117,16 @@ impl Member {
     /// Whether a peer in sight follows the membership in the log, and not its file.
     pub fn is_dynamic(&self, peer: ServerId) -> bool {
         self.peers.get(&peer).is_some_and(|peer| peer.view.is_some())
+    }
+
+    /// Whether this server may vote for a peer and follow it. One that goes by a stale file could
+    /// otherwise gather a quorum of that file, beside a quorum of the real membership.
+    pub fn may_back(&self, peer: ServerId) -> bool {
+        !self.roster.is_reconfigured()
+            || self.peers.get(&peer).is_some_and(|peer| {
+                peer.view.is_some()
+                    || peer.file.as_ref().is_some_and(|it| self.roster.agrees_with(it))
+            })
     }
 
     pub fn views(&self) -> impl Iterator<Item = &View> {

@@ -41,11 +41,39 @@ pub enum Stance {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Ballot {
-    pub last: Zxid,
+    pub rank: Rank,
     pub may_vote: bool,
     /// It is in touch with a quorum that could vote for it.
     pub eligible: bool,
     pub vote: Option<ServerId>,
+}
+
+/// How far a history reaches. Of two, the greater holds all that either has committed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub last: Zxid,
+    /// The same, but for an import whose epoch is ahead of its log: there, the end of that log.
+    /// ZooKeeper's follower notes its leader's epoch before it logs what it lacks.
+    pub logged: Zxid,
+}
+
+impl From<Zxid> for Rank {
+    fn from(last: Zxid) -> Self {
+        Self { last, logged: last }
+    }
+}
+
+impl Rank {
+    /// `logged` ends its message. The first release neither sends it nor minds it.
+    fn encode_tail(self, out: &mut Vec<u8>) {
+        if self.logged != self.last {
+            out.put_u64(self.logged.0);
+        }
+    }
+
+    fn decode_tail(last: Zxid, reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        Ok(Self { last, logged: if reader.is_empty() { last } else { reader.read()? } })
+    }
 }
 
 /// A state's digest at one zxid.
@@ -67,13 +95,13 @@ pub struct Chunk {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Message {
     Status(Status),
-    /// Sent on each change, by servers with dynamic membership. Since version 2 of the link.
+    /// Sent when a link comes up, and on each change. Since version 2 of the link.
     View(View),
 
     // Discovery: a candidate asks for an epoch.
     NewEpoch {
         epoch: u32,
-        last: Zxid,
+        rank: Rank,
     },
     EpochAnswer {
         epoch: u32,
@@ -146,12 +174,13 @@ impl Decode<'_> for Promise {
 impl Stance {
     fn encode(&self, out: &mut Vec<u8>) {
         match *self {
-            Self::Looking(Ballot { last, may_vote, eligible, vote }) => {
+            Self::Looking(Ballot { rank, may_vote, eligible, vote }) => {
                 out.put_u8(0);
-                out.put_u64(last.0);
+                out.put_u64(rank.last.0);
                 out.put_bool(may_vote);
                 out.put_bool(eligible);
                 out.put_u32(vote.unwrap_or(ServerId::NONE).0);
+                rank.encode_tail(out);
             }
             Self::Following(leader) => {
                 out.put_u8(1);
@@ -165,12 +194,16 @@ impl Stance {
 impl Decode<'_> for Stance {
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         Ok(match reader.read::<u8>()? {
-            0 => Self::Looking(Ballot {
-                last: reader.read()?,
-                may_vote: reader.read()?,
-                eligible: reader.read()?,
-                vote: Some(ServerId(reader.read()?)).filter(|&id| id != ServerId::NONE),
-            }),
+            0 => {
+                let (last, may_vote, eligible) = (reader.read()?, reader.read()?, reader.read()?);
+                let vote = Some(ServerId(reader.read()?)).filter(|&id| id != ServerId::NONE);
+                Self::Looking(Ballot {
+                    rank: Rank::decode_tail(last, reader)?,
+                    may_vote,
+                    eligible,
+                    vote,
+                })
+            }
             1 => Self::Following(ServerId(reader.read()?)),
             2 => Self::Leading,
             _ => return Err(Malformed),
@@ -190,9 +223,10 @@ impl Message {
                 promise.encode(out);
                 stance.encode(out);
             }
-            Self::NewEpoch { epoch, last } => {
-                put(1, &[last.0]);
+            Self::NewEpoch { epoch, rank } => {
+                put(1, &[rank.last.0]);
                 out.put_u32(*epoch);
+                rank.encode_tail(out);
             }
             Self::EpochAnswer { epoch, promised } => {
                 put(2, &[]);
@@ -245,7 +279,10 @@ impl Message {
         let rest = |reader: &Reader<'_>| Bytes::copy_from_slice(reader.rest());
         Ok(match reader.read::<u8>()? {
             0 => Self::Status(Status { promise: reader.read()?, stance: reader.read()? }),
-            1 => Self::NewEpoch { last: reader.read()?, epoch: reader.read()? },
+            1 => {
+                let (last, epoch) = (reader.read()?, reader.read()?);
+                Self::NewEpoch { epoch, rank: Rank::decode_tail(last, reader)? }
+            }
             2 => Self::EpochAnswer { epoch: reader.read()?, promised: reader.read()? },
             3 => Self::Join {
                 attempt: reader.read()?,

@@ -28,8 +28,9 @@ use bytes::Bytes;
 pub use batch::{Batch, BatchBuilder};
 pub use effect::{Effect, Fault, Fetch, Fetched, LogOp, Source};
 pub use member::Confirmation;
-pub use message::{Ballot, Checkpoint, Chunk, Message, Promise, Stance, Standing, Status};
+pub use message::{Ballot, Checkpoint, Chunk, Message, Promise, Rank, Stance, Standing, Status};
 pub use roster::View;
+pub(crate) use roster::membership_in;
 
 use crate::clock::{Now, Uptime};
 use crate::config::{Membership, ServerId};
@@ -139,9 +140,10 @@ impl Zab {
     }
 
     pub fn on_link_up(&mut self, peer: ServerId) {
-        self.member
-            .peers
-            .insert(peer, Peer { status: None, view: None, heard: self.member.now.uptime });
+        self.member.peers.insert(
+            peer,
+            Peer { status: None, view: None, file: None, heard: self.member.now.uptime },
+        );
         (self.announced, self.announced_view) = (None, None);
     }
 
@@ -168,14 +170,24 @@ impl Zab {
         let member = &mut self.member;
         let Some(peer) = member.peers.get_mut(&from) else { return };
         match message {
-            Message::Status(status) => peer.status = Some(status),
+            Message::Status(status) => {
+                let is_first = peer.status.replace(status).is_none();
+                if is_first && !member.may_back(from) {
+                    tracing::warn!(
+                        "server {from} runs without reconfigEnabled, and its file is not known to \
+                         have the voters that a reconfig set, so this server will neither elect \
+                         nor follow it. Give both the same setting and the same server.N lines"
+                    );
+                }
+            }
+            Message::View(view) if view.is_file => return peer.file = view.committed,
             Message::View(view) => return peer.view = Some(view),
             _ => {}
         }
         let mut result = Ok(());
         match (&mut self.role, message) {
-            (Role::Looking(election), Message::NewEpoch { epoch, last }) => {
-                election.on_new_epoch(member, from, epoch, last);
+            (Role::Looking(election), Message::NewEpoch { epoch, rank }) => {
+                election.on_new_epoch(member, from, epoch, rank);
             }
             (Role::Looking(election), Message::EpochAnswer { epoch, promised }) => {
                 election.on_answer(member, from, epoch, promised);
@@ -391,8 +403,9 @@ impl Zab {
     fn announce(&mut self, stance: Stance) {
         let member = &mut self.member;
         // The view goes first, so a peer that has a status and no view knows that none will come.
-        if member.roster.is_dynamic && self.announced_view.as_ref() != Some(&member.roster.view) {
-            let view = self.announced_view.insert(member.roster.view.clone());
+        if self.announced_view.as_ref() != Some(&member.roster.view) {
+            self.announced_view = Some(member.roster.view.clone());
+            let view = member.roster.announcement();
             let sends =
                 member.peers.keys().map(|&id| Effect::Send(id, Message::View(view.clone())));
             member.effects.extend(sends);

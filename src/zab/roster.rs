@@ -8,12 +8,14 @@ use std::sync::Arc;
 
 use super::Batch;
 use crate::config::{Membership, ServerId};
-use crate::proto::{Decode, Malformed, Put, Reader, Zxid};
-use crate::state::{Txn, TxnBody};
+use crate::proto::{Decode, Malformed, Put, Reader, Zxid, path};
+use crate::state::{State, Txn, TxnBody};
 
 /// The memberships that one server's history holds. Servers tell each other theirs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct View {
+    /// The server has no dynamic membership, and `committed` is its file's.
+    pub is_file: bool,
     pub committed: Option<Arc<Membership>>,
     /// Oldest first, each with the zxid of its record.
     pub pending: Vec<(Zxid, Arc<Membership>)>,
@@ -27,11 +29,19 @@ pub(super) struct Roster {
     /// A change that has committed, though no batch says so yet. A restart would forget that, and
     /// wait for servers that may be gone.
     pub unwitnessed: Option<Zxid>,
+    /// The history holds a reconfig at or before this.
+    reconfigured: Option<Zxid>,
 }
 
 impl Roster {
     pub fn new(file: Membership, is_dynamic: bool) -> Self {
-        Self { is_dynamic, file: Arc::new(file), view: View::default(), unwitnessed: None }
+        Self {
+            is_dynamic,
+            file: Arc::new(file),
+            view: View::default(),
+            unwitnessed: None,
+            reconfigured: None,
+        }
     }
 
     pub fn current(&self) -> &Arc<Membership> {
@@ -56,14 +66,33 @@ impl Roster {
         self.in_force().any(|membership| membership.is_voter(id))
     }
 
-    /// Starts afresh from a state that holds `committed`, and the batches after it.
-    pub fn restart<'a>(
-        &mut self,
-        committed: Option<Membership>,
-        batches: impl Iterator<Item = &'a Batch>,
-    ) {
-        let committed = committed.filter(|_| self.is_dynamic).map(Arc::new);
-        (self.view, self.unwitnessed) = (View { committed, pending: Vec::new() }, None);
+    pub fn is_reconfigured(&self) -> bool {
+        self.reconfigured.is_some()
+    }
+
+    /// Whether `file` has the quorums that the history has. A membership that opens an epoch came
+    /// from its leader's file, and a reconfig that is still open needs the old quorum too.
+    pub fn agrees_with(&self, file: &Membership) -> bool {
+        let agrees = |it: &Membership| it.voters().eq(file.voters()) && it.groups == file.groups;
+        let is_changing = self.view.pending.last().is_some_and(|(zxid, _)| zxid.counter() > 0);
+        if is_changing { self.in_force().all(agrees) } else { agrees(self.latest()) }
+    }
+
+    /// What peers are told.
+    pub fn announcement(&self) -> View {
+        if self.is_dynamic {
+            return self.view.clone();
+        }
+        View { is_file: true, committed: Some(self.file.clone()), pending: Vec::new() }
+    }
+
+    /// Starts afresh from a state, and the batches after it.
+    pub fn restart<'a>(&mut self, state: &State, batches: impl Iterator<Item = &'a Batch>) {
+        let committed = state.membership().filter(|_| self.is_dynamic).map(Arc::new);
+        // The record that makes a membership dynamic opens an epoch, and changes no voter.
+        let node = state.tree().find(path::CONFIG).filter(|_| committed.is_some());
+        self.reconfigured = node.filter(|it| it.stat().mzxid.counter() > 0).map(|_| state.zxid());
+        (self.view, self.unwitnessed) = (View { committed, ..View::default() }, None);
         batches.for_each(|batch| self.on_appended(batch));
     }
 
@@ -76,11 +105,15 @@ impl Roster {
             && self.view.latest() != Some(&next)
         {
             self.view.pending.push((batch.last, Arc::new(next)));
+            if batch.last.counter() > 0 {
+                self.reconfigured.get_or_insert(batch.last);
+            }
         }
     }
 
     pub fn on_truncated(&mut self, last: Zxid) {
         self.view.pending.retain(|(zxid, _)| *zxid <= last);
+        self.reconfigured.take_if(|zxid| *zxid > last);
     }
 
     pub fn on_committed(&mut self, committed: Zxid) {
@@ -102,7 +135,7 @@ impl Roster {
 }
 
 /// The membership that a batch sets, if it is a change or the opening of an epoch.
-fn membership_in(batch: &Batch) -> Option<Membership> {
+pub(crate) fn membership_in(batch: &Batch) -> Option<Membership> {
     if batch.first != batch.last {
         return None;
     }
@@ -124,6 +157,7 @@ impl View {
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_bool(self.is_file);
         let committed = self.committed.as_ref().map(|membership| membership.config_text());
         out.put_nullable(committed.as_ref().map(String::as_bytes));
         for (zxid, membership) in &self.pending {
@@ -136,11 +170,14 @@ impl View {
 impl Decode<'_> for View {
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         let parse = |text| Membership::from_config_text(text).map(Arc::new).ok_or(Malformed);
-        let committed = reader.read::<Option<&[u8]>>()?.map(parse).transpose()?;
+        let is_file = reader.read()?;
+        let committed = reader.read::<Option<&[u8]>>()?.map(parse).transpose();
+        // A file that cannot be read here is merely unknown.
+        let committed = if is_file { committed.unwrap_or(None) } else { committed? };
         let mut pending = Vec::new();
         while !reader.is_empty() {
             pending.push((reader.read()?, parse(reader.read()?)?));
         }
-        Ok(Self { committed, pending })
+        Ok(Self { is_file, committed, pending })
     }
 }

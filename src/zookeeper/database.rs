@@ -10,7 +10,7 @@ use super::txn::{Body, Record, Step, split};
 use crate::config::ServerId;
 use crate::proto::{Acl, SessionId, Zxid, path};
 use crate::state::{Change, Session, Sessions, Stamp, State};
-use crate::tree::{IdMap, Node, NodeId, NodeImage, Tree, TreeBuilder};
+use crate::tree::{IdMap, Lifetime, Node, NodeId, NodeImage, Tree, TreeBuilder};
 
 pub(super) struct Database {
     tree: Tree,
@@ -122,6 +122,10 @@ impl Database {
                 let image =
                     NodeImage { data, acl, lifetime, ..NodeImage::new(name, zxid, unix_ms) };
                 let is_new = self.graft(path, parent, image, owner_of(lifetime));
+                if !is_new && self.is_mistaken_for_ttl(path, &image) {
+                    self.delete(path, zxid);
+                    self.graft(path, parent, image, owner_of(lifetime));
+                }
                 if !is_new {
                     // The snapshot's table of lists may be older than the node.
                     self.set_acl(path, acl, None)?;
@@ -142,6 +146,15 @@ impl Database {
             Change::Check { .. } => {}
         }
         Ok(())
+    }
+
+    /// The snapshot's table of sessions may be older than an ephemeral, whose owner it then lacks.
+    fn is_mistaken_for_ttl(&self, path: &[u8], created: &NodeImage<'_>) -> bool {
+        matches!(created.lifetime, Lifetime::Ephemeral(_))
+            && self.tree.find(path).is_some_and(|node| {
+                node.stat().czxid == created.czxid
+                    && matches!(node.lifetime(), Lifetime::Ttl { .. })
+            })
     }
 
     fn set_acl(&mut self, path: &[u8], acl: Acl<'_>, aversion: Option<i32>) -> Result<(), Misfit> {

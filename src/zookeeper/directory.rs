@@ -36,7 +36,7 @@ pub struct Position {
 }
 
 pub struct Loaded {
-    /// Its zxid ranks it as ZooKeeper's election would: by the current epoch, then by the log.
+    /// Its zxid is no less than the start of the current epoch, which ZooKeeper's election puts first.
     pub state: State,
     /// No new leader may have this epoch or an earlier one.
     pub accepted_epoch: u32,
@@ -135,15 +135,13 @@ impl<D: Disk> Directory<D> {
         let position = self.replay_logs(&mut replay, &mut warnings);
 
         // Where an older snapshot and the logs cannot stand in for a damaged one, that is the cause.
-        let newest = self.snapshots.last().map_or(Zxid::ZERO, |(zxid, _)| *zxid);
-        let zxid = replay.last.max(Zxid::new(current_epoch, 0));
-        let is_short = match &position {
-            Ok(_) => zxid < newest,
-            Err(error) => matches!(error, ReadError::Gap { .. }) && replay.last < newest,
-        };
-        if is_short && !damaged.is_empty() {
-            return Err(damaged.swap_remove(0));
+        let mut skipped = self.snapshots.iter().rev().take(damaged.len());
+        if matches!(position, Ok(_) | Err(ReadError::Gap { .. } | ReadError::Digest { .. }))
+            && let Some(index) = skipped.position(|(zxid, _)| !replay.covers(*zxid, options))
+        {
+            return Err(damaged.swap_remove(index));
         }
+        let newest = self.snapshots.last().map_or(Zxid::ZERO, |(zxid, _)| *zxid);
         let position = Position { zxid: replay.last.max(newest), ..position? };
         if let Some(path) = snapshot.clone().filter(|_| replay.last < replay.horizon) {
             let (needed, logs, reached) = (replay.horizon, self.log_disk.directory(), replay.last);
@@ -152,12 +150,13 @@ impl<D: Disk> Directory<D> {
         replay.check_settled()?;
         warnings.extend(damaged.iter().map(|error| format!("{error}; older files replace it")));
 
-        let Replay { mut database, transactions, digests_checked, lost_acls, .. } = replay;
+        let Replay { mut database, last, transactions, digests_checked, lost_acls, .. } = replay;
         database.add_system_nodes();
         if let Some(version) = options.config_version {
             database.clear_config(version);
         }
-        let state = database.into_state(zxid).into_imported();
+        let zxid = last.max(Zxid::new(current_epoch, 0));
+        let state = database.into_state(zxid).into_imported(last);
         self.check_nodes(&state, &lost_acls, &mut warnings)?;
         Ok(Loaded {
             state,

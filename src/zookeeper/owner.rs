@@ -20,11 +20,11 @@ pub fn password_of(session: SessionId) -> Password {
     Password(password)
 }
 
-/// A session's id has the time where these have zeros. So a TTL node is known even if the switch
-/// that allowed it was left behind with the JVM's flags, and is not lost as a stray ephemeral.
-pub(super) fn lifetime_of(owner: u64, emulate_353_ttl: bool) -> Lifetime {
+/// A TTL node is known even if the switch that allowed it was left behind with the JVM's flags, so
+/// it is not lost as a stray ephemeral. Sessions of servers from 128 up can look like TTLs.
+pub(super) fn lifetime_of(owner: u64, is_session: bool, emulate_353_ttl: bool) -> Lifetime {
     let is_ttl =
-        matches!(owner & !MAX_TTL_MS, TTL | CONTAINER) || emulate_353_ttl && owner > CONTAINER;
+        !is_session && (owner & !MAX_TTL_MS == TTL || emulate_353_ttl && owner > CONTAINER);
     match owner {
         0 => Lifetime::Persistent,
         CONTAINER => Lifetime::Container,

@@ -28,6 +28,11 @@ pub(super) struct Replay {
     /// The replay began before any transaction, so each must find its nodes.
     is_whole: bool,
     trust: Trust,
+    begun: Zxid,
+    /// Where each epoch before the present one ended.
+    epoch_ends: Vec<Zxid>,
+    /// The latest transaction whose digest was found right.
+    proven: Zxid,
 }
 
 /// What a wrong digest in the log means. A right one ends any doubt.
@@ -75,6 +80,9 @@ impl Replay {
             snapshot_digest: None,
             is_whole: true,
             trust: Trust::Full,
+            begun: last,
+            epoch_ends: Vec::new(),
+            proven: Zxid::ZERO,
         }
     }
 
@@ -100,12 +108,16 @@ impl Replay {
         is_continued: bool,
     ) -> Result<(), ReadError> {
         let (reached, zxid) = (self.last, record.stamp.zxid);
-        if zxid != reached.next() && (zxid.epoch() == reached.epoch() || zxid.counter() != 1) {
+        // An epoch begins at 1, or in 3.9 with an error at 0.
+        if zxid != reached.next() && (zxid.epoch() == reached.epoch() || zxid.counter() > 1) {
             let previous = if is_continued { path } else { &self.previous }.into();
             return Err(ReadError::Gap { path: path.into(), found: zxid, previous, reached });
         }
         if self.database.apply(record).is_err() && self.is_whole {
             return Err(ReadError::Misfit { path: path.into(), zxid });
+        }
+        if zxid.epoch() != reached.epoch() {
+            self.epoch_ends.push(reached);
         }
         self.last = zxid;
         self.transactions += 1;
@@ -124,6 +136,7 @@ impl Replay {
     ) -> Result<(), ReadError> {
         if self.database.has_digest(recorded) {
             self.trust = Trust::Full;
+            self.proven = record.stamp.zxid;
             self.digests_checked += 1;
             return Ok(());
         }
@@ -149,6 +162,15 @@ impl Replay {
             self.digests_checked += 1;
         }
         Ok(())
+    }
+
+    /// Whether the replay is sure to hold all that a snapshot named `zxid` did. A follower logs
+    /// nothing of what its leader's snapshot brings, and between epochs that leaves no visible gap.
+    pub fn covers(&self, zxid: Zxid, options: &Options) -> bool {
+        let mut ends = self.epoch_ends.iter().chain([&self.last]);
+        let was_replayed =
+            zxid.counter() > 0 && ends.any(|end| end.epoch() == zxid.epoch() && *end >= zxid);
+        zxid <= self.begun || was_replayed || options.check_digests && self.proven > zxid
     }
 
     /// Call after the last log.

@@ -11,7 +11,7 @@ use super::owner::lifetime_of;
 use super::snappy::SnappyReader;
 use super::txn::split;
 use super::{FORMAT_VERSION, Options, ReadError, digest};
-use crate::proto::{Acl, Malformed, Reader, Zxid, path};
+use crate::proto::{Acl, Malformed, Reader, SessionId, Zxid, path};
 use crate::state::State;
 use crate::tree::{IdMap, Lifetime, NodeId, NodeImage};
 
@@ -69,7 +69,7 @@ impl Snapshot {
             sessions.insert(input.read()?, input.read()?);
         }
         let acls = read_acls(input)?;
-        let mut snapshot = Self::read_nodes(input, &acls, options)?;
+        let mut snapshot = Self::read_nodes(input, &sessions, &acls, options)?;
         snapshot.database.sessions = sessions;
         check_seal(input)?;
         snapshot.read_trailer(input)?;
@@ -78,6 +78,7 @@ impl Snapshot {
 
     fn read_nodes(
         input: &mut Input<impl Read>,
+        sessions: &IdMap<SessionId, i32>,
         acls: &IdMap<i64, Vec<u8>>,
         options: &Options,
     ) -> Result<Self, ReadError> {
@@ -87,24 +88,27 @@ impl Snapshot {
         while input.value_at::<[u8; 5]>(0)? != END_MARK {
             let path_end = input.end_of_field(0)?;
             let len = input.end_of_field(path_end)? + NODE_TAIL_BYTES;
-            let added = Entry::decode(input.take(len)?, acls, options).and_then(|entry| {
-                let snapshot = match &mut snapshot {
-                    Some(snapshot) => snapshot.add(&entry, &mut last_parent).map(|()| snapshot)?,
-                    None if entry.path.is_empty() => {
-                        snapshot.insert(Self::of_root(&entry, options))
+            let added =
+                Entry::decode(input.take(len)?, sessions, acls, options).and_then(|entry| {
+                    let snapshot = match &mut snapshot {
+                        Some(snapshot) => {
+                            snapshot.add(&entry, &mut last_parent).map(|()| snapshot)?
+                        }
+                        None if entry.path.is_empty() => {
+                            snapshot.insert(Self::of_root(&entry, options))
+                        }
+                        None => return Err(Malformed),
+                    };
+                    let NodeImage { czxid, mzxid, pzxid, .. } = entry.image;
+                    // ZooKeeper sets this node's zxid from the configuration file.
+                    if entry.path != path::CONFIG {
+                        snapshot.horizon = snapshot.horizon.max(czxid).max(mzxid).max(pzxid);
                     }
-                    None => return Err(Malformed),
-                };
-                let NodeImage { czxid, mzxid, pzxid, .. } = entry.image;
-                // ZooKeeper sets this node's zxid from the configuration file.
-                if entry.path != path::CONFIG {
-                    snapshot.horizon = snapshot.horizon.max(czxid).max(mzxid).max(pzxid);
-                }
-                if entry.is_acl_lost {
-                    snapshot.lost_acls.push(entry.path.to_vec());
-                }
-                Ok(())
-            });
+                    if entry.is_acl_lost {
+                        snapshot.lost_acls.push(entry.path.to_vec());
+                    }
+                    Ok(())
+                });
             added.map_err(|_| input.damaged("its nodes do not form a tree"))?;
         }
         input.advance(END_MARK.len());
@@ -156,6 +160,7 @@ struct Entry<'a> {
 impl<'a> Entry<'a> {
     fn decode(
         bytes: &'a [u8],
+        sessions: &IdMap<SessionId, i32>,
         acls: &'a IdMap<i64, Vec<u8>>,
         options: &Options,
     ) -> Result<Self, Malformed> {
@@ -180,8 +185,9 @@ impl<'a> Entry<'a> {
             pzxid: Zxid::ZERO,
         };
         let owner = reader.read()?;
+        let is_session = owner != 0 && sessions.contains_key(&SessionId(owner));
         (image.lifetime, image.pzxid) =
-            (lifetime_of(owner, options.emulate_353_ttl), reader.read()?);
+            (lifetime_of(owner, is_session, options.emulate_353_ttl), reader.read()?);
         Ok(Self { path, image, owner, is_acl_lost: acl.is_none() })
     }
 }

@@ -300,3 +300,44 @@ fn a_server_joins_under_quorum_tls() {
     ensemble[3].client().make("/joined", b"");
     ensemble.assert_converges();
 }
+
+#[test]
+fn a_server_without_reconfig_is_backed_only_if_its_file_has_the_voters() {
+    let mut ensemble = three_of(&[1, 2, 3, 4, 5]);
+    ensemble.start_only([3, 4]);
+    let joining = [3, 4].map(|index| spec(&ensemble, index, "participant")).join(",");
+    let (_, stat) = Operator::at(&ensemble[0], SUPER).change([Some(&joining), None, None]);
+    ensemble.running().for_each(|server| drop(await_files(server, stat.mzxid)));
+    let [stale, fresh] = ["zoo.cfg.bak", "zoo.cfg"].map(|name| read(&ensemble[2], name));
+    ensemble.kill();
+
+    ensemble[2].write_file("zoo.cfg", &format!("{stale}\nreconfigEnabled=false\n"));
+    [1, 2].into_iter().for_each(|index| ensemble[index].spawn());
+    ensemble[1].wait_for_log("neither elect nor follow");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert!(ensemble.running().all(|server| server.mode().is_none()));
+    assert!(!ensemble[2].log().contains("leading epoch"));
+
+    ensemble[2].kill();
+    ensemble[2].write_file("zoo.cfg", &format!("{fresh}\nreconfigEnabled=false\n"));
+    ensemble.start_only([0, 2]);
+    ensemble[2].client().make("/served", b"");
+}
+
+#[test]
+fn a_removed_leader_records_the_change_and_the_log_says_who_can_repair() {
+    let mut ensemble = three_of(&[1, 2, 3]);
+    let (leader, [kept, _]) = ensemble.roles();
+    let id = read(&ensemble[leader], "data/myid");
+    let (_, stat) = Operator::at(&ensemble[kept], SUPER).change([None, Some(&id), None]);
+    for server in ensemble.running() {
+        assert_eq!(await_files(server, stat.mzxid).lines().count(), 2);
+    }
+    ensemble.kill();
+
+    // By its first file two others could repair it, but only one is left.
+    let stale = read(&ensemble[kept], "zoo.cfg.bak");
+    ensemble[kept].write_file("zoo.cfg", &stale);
+    fs::remove_file(ensemble[kept].path("data/state/epoch")).unwrap();
+    ensemble[kept].assert_refuses_to_start(3, &["state/epoch"]);
+}

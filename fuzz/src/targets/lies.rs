@@ -51,7 +51,7 @@ impl Overheard {
         let zxid = input.zxid(usual_zxid);
         Some(match input.below(20) {
             0 => Message::Status(status(input, epoch, zxid)),
-            1 => Message::NewEpoch { epoch, last: zxid },
+            1 => Message::NewEpoch { epoch, rank: zxid.into() },
             2 => Message::EpochAnswer { epoch, promised: input.flag() },
             3 => Message::Join {
                 epoch,
@@ -104,7 +104,7 @@ fn status(input: &mut Input<'_>, epoch: u32, last: Zxid) -> Status {
         1 => Stance::Following(server),
         _ => {
             let (may_vote, eligible) = (input.flag(), input.flag());
-            Stance::Looking(Ballot { last, may_vote, eligible, vote: Some(server) })
+            Stance::Looking(Ballot { rank: last.into(), may_vote, eligible, vote: Some(server) })
         }
     };
     Status { promise: Promise { epoch, standing }, stance }

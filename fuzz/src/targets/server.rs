@@ -55,6 +55,7 @@ pub fn open(config: &Config, disks: &Disks<MemDisk>) -> Result<Opened<MemDisk>, 
         retained_snapshots: 1,
         fetch_bytes: 200,
         can_repair: !config.standalone,
+        dynamic: None,
         is_new: false,
     };
     Ok(recover(disks, &options)?)

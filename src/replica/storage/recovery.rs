@@ -15,11 +15,12 @@ use zabra_wal::{Disk, Log, Record};
 
 use super::snapshots::{UNFINISHED, list_snapshots, load_snapshot, snapshot_name};
 use super::{Disks, FileWorker, LogWriter, StorageError, promise_file};
+use crate::config::{Membership, ServerId};
 use crate::proto::Zxid;
 use crate::replica::{lookahead_of, txns_of};
 use crate::state::State;
 use crate::tree::PathHasher;
-use crate::zab::{Batch, Checkpoint, Promise, Recovered, Standing};
+use crate::zab::{Batch, Checkpoint, Promise, Recovered, Standing, membership_in};
 
 /// Put before the names of files that are kept only for the operator.
 pub(super) const SET_ASIDE: &str = "damaged-";
@@ -30,9 +31,12 @@ pub struct RecoveryOptions {
     pub retained_snapshots: usize,
     /// How much old history is read for a follower at a time.
     pub fetch_bytes: usize,
-    /// Whether the other voters are a quorum, from which lost data can be had again.
+    /// Whether the other voters in the file are a quorum, from which lost data can be had again.
     pub can_repair: bool,
-    /// The operator vouches that an empty server is new, and was not wiped.
+    /// With dynamic membership: this server's id, and the version in its file. The membership in
+    /// the history then overrules `can_repair`, unless damage has left only an older one.
+    pub dynamic: Option<(ServerId, u64)>,
+    /// The operator vouches that a server that is empty, or merely imported, has lost nothing.
     pub is_new: bool,
 }
 
@@ -68,10 +72,16 @@ pub fn recover<D: Disk>(
     let opened = stored.and_then(|stored| {
         let log = replay.open_log(disks, options, stored.is_some(), &mut damaged)?;
         let standing = if options.is_new { Standing::Sound } else { Standing::Blank };
-        Ok((log, stored.unwrap_or(Promise { epoch: replay.last().epoch(), standing })))
+        let mut promise = stored.unwrap_or(Promise { epoch: replay.last().epoch(), standing });
+        let is_bare_import = replay.state.is_imported() && replay.unapplied.is_empty();
+        if options.is_new && is_bare_import && promise.standing == Standing::Blank {
+            promise.standing = Standing::Sound;
+            promise_file::write(&disks.state, promise)?;
+        }
+        Ok((log, promise))
     });
     let (log, promise) = match opened {
-        Err(error) if error.is_damage() && options.can_repair => {
+        Err(error) if error.is_damage() && replay.can_repair(options) => {
             tracing::error!("{error}; this server will not vote until its peers have repaired it");
             let epoch = stored_promise.map_or(replay.last().epoch(), |promise| promise.epoch);
             let promise = Promise { epoch, standing: Standing::Damaged };
@@ -165,6 +175,16 @@ impl Replay {
 
     fn last(&self) -> Zxid {
         self.unapplied.back().map_or(self.state.zxid(), |batch| batch.last)
+    }
+
+    fn can_repair(&self, options: &RecoveryOptions) -> bool {
+        let Some((own, file_version)) = options.dynamic else { return options.can_repair };
+        let pending = self.unapplied.iter().filter_map(membership_in);
+        let logged: Vec<Membership> = self.state.membership().into_iter().chain(pending).collect();
+        if logged.last().is_none_or(|latest| latest.version < file_version) {
+            return options.can_repair;
+        }
+        logged.iter().all(|membership| membership.is_quorum(|id| id != own))
     }
 
     fn open_log<D: Disk>(

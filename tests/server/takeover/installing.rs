@@ -26,13 +26,18 @@ impl Machine {
     }
 
     fn start(&self, files: &Files) -> Result<Opened<MemDisk>, TakeoverError> {
+        self.start_as(files, false)
+    }
+
+    fn start_as(&self, files: &Files, is_new: bool) -> Result<Opened<MemDisk>, TakeoverError> {
         let options = RecoveryOptions {
             hasher: options().hasher,
             log: zabra_wal::Options { min_segment_bytes: 4096, ..zabra_wal::Options::new(1) },
             retained_snapshots: 3,
             fetch_bytes: 1024,
             can_repair: false,
-            is_new: false,
+            dynamic: None,
+            is_new,
         };
         let takeover =
             Takeover { home: self.home.clone(), ours: &self.ours, theirs: files.directory() };
@@ -119,4 +124,19 @@ fn files_that_were_never_imported_stop_a_server_that_has_its_own() {
     let machine = Machine::new();
     machine.start(&Files::default()).unwrap();
     machine.assert_refuses(&Files::of("gz"), &["version-2", "no record"]);
+}
+
+#[test]
+fn the_marker_gives_a_repeated_import_its_vote_for_good() {
+    let (machine, files) = (Machine::new(), Files::of("ensemble"));
+    let files = files.with("currentEpoch", |text| *text = b"4".into());
+    let logged = machine.start(&files).unwrap().state.imported_log_end().unwrap();
+    assert_eq!(logged.0, facts("ensemble")["last_zxid"]);
+    machine.wipe();
+    let (blank, sound) = (Standing::Blank, Standing::Sound);
+    for (is_new, standing) in [(false, blank), (false, blank), (true, sound), (false, sound)] {
+        let Opened { state, recovered, .. } = machine.start_as(&files, is_new).unwrap();
+        assert_eq!(recovered.promise, Promise { epoch: 4, standing });
+        assert_eq!(state.imported_log_end(), Some(logged));
+    }
 }

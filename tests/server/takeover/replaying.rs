@@ -27,9 +27,18 @@ fn node(path: &str, zxid: u64) -> Node<'_> {
 
 /// As ZooKeeper 3.4 writes it: without `/zookeeper/config` or a digest.
 fn old_snapshot(zxid: u64, nodes: &[Node<'_>]) -> Files {
+    snapshot_with_sessions(zxid, &[], nodes)
+}
+
+fn snapshot_with_sessions(zxid: u64, sessions: &[u64], nodes: &[Node<'_>]) -> Files {
     let mut out = b"ZKSN\0\0\0\x02".to_vec();
     out.put_i64(-1);
-    out.put_u64(0);
+    out.put_u32(sessions.len() as u32);
+    for &session in sessions {
+        out.put_u64(session);
+        out.put_i32(30_000);
+    }
+    out.put_u32(0);
     for node in ["", "/zookeeper", "/zookeeper/quota"].map(|path| node(path, 0)).iter().chain(nodes)
     {
         out.put_bytes(node.path.as_bytes());
@@ -107,7 +116,9 @@ fn owners_are_told_apart() {
             files.directory().load(&Options { emulate_353_ttl, ..options() }).unwrap().state;
         let lifetimes =
             owners.map(|(path, _)| state.tree().find(path.as_bytes()).unwrap().lifetime());
-        assert_eq!(lifetimes, [Lifetime::Ttl { ms: 7 }, Lifetime::Ttl { ms: 7 }, last]);
+        let ttl = Lifetime::Ttl { ms: 7 };
+        let old = if emulate_353_ttl { ttl } else { Lifetime::Ephemeral(SessionId(1 << 63 | 7)) };
+        assert_eq!(lifetimes, [ttl, old, last]);
         let stray = state.sessions().get(SessionId(long));
         assert_eq!(stray.is_some_and(|session| session.closing), !emulate_353_ttl);
     }
@@ -141,4 +152,56 @@ fn trusted_logs_that_begin_in_a_later_epoch_must_still_fit() {
     let files =
         Files::default().with("log.200000001", |log| append(log, 2 << 32 | 1, 9, CREATE, &orphan));
     files.assert_refused(Options { trust_empty_snapshot: true, ..options() }, &["log.200000001"]);
+}
+
+#[test]
+fn sessions_that_look_like_ttls_keep_their_ephemerals() {
+    let owners =
+        [("/128", 128 << 56 | 7, 1), ("/255", 255 << 56 | 7, 1), ("/late", 255 << 56 | 8, 3)];
+    let nodes = owners.map(|(path, owner, zxid)| Node { owner, ..node(path, zxid) });
+    let files =
+        snapshot_with_sessions(1, &[owners[0].1, owners[1].1], &nodes).with("log.2", |log| {
+            append(log, 2, owners[2].1, OPEN_SESSION, &30_000i32.to_be_bytes());
+            append(log, 3, owners[2].1, CREATE, &creation("/late", b"", true, Some(3)));
+        });
+    for emulate_353_ttl in [false, true] {
+        let state =
+            files.directory().load(&Options { emulate_353_ttl, ..options() }).unwrap().state;
+        for (path, owner, _) in owners {
+            let lifetime = state.tree().find(path.as_bytes()).unwrap().lifetime();
+            assert_eq!(lifetime, Lifetime::Ephemeral(SessionId(owner)));
+            assert!(!state.sessions().get(SessionId(owner)).unwrap().closing);
+        }
+    }
+}
+
+#[test]
+fn an_epoch_may_begin_with_an_error_at_counter_zero() {
+    let files = old_snapshot(1 << 32 | 5, &[]).with("log.200000000", |log| {
+        append(log, 2 << 32, 9, ERROR, &(-5i32).to_be_bytes());
+        append(log, 2 << 32 | 1, 9, CREATE, &creation("/a", b"", false, Some(1)));
+    });
+    assert_eq!(files.load().state.tree().find(b"/a").unwrap().stat().czxid, Zxid::new(2, 1));
+    let late = old_snapshot(1 << 32 | 5, &[])
+        .with("log.200000002", |log| append(log, 2 << 32 | 2, 9, CLOSE_SESSION, b""));
+    late.assert_refused(options(), &["log.200000002", "missing"]);
+}
+
+#[test]
+fn older_files_do_not_replace_a_damaged_snapshot_that_a_leader_sent() {
+    for name in ["snapshot.100000384", "snapshot.200000000"] {
+        let idle = old_snapshot(1 << 32 | 100, &[]).with(name, Vec::clear);
+        let idle = idle.with("currentEpoch", |text| *text = b"2".into());
+        idle.assert_refused(options(), &[name]);
+        idle.with("log.200000001", |log| append(log, 2 << 32 | 1, 9, CLOSE_SESSION, b""))
+            .assert_refused(options(), &[name]);
+    }
+}
+
+#[test]
+fn a_later_digest_shows_that_a_snapshot_between_epochs_held_nothing_more() {
+    let name = "snapshot.300000000";
+    let files = Files::of("ensemble").without(&["snapshot.30000038d"]).with(name, Vec::clear);
+    assert_is(&files.load().state, "ensemble");
+    files.assert_refused(Options { check_digests: false, ..options() }, &[name]);
 }

@@ -139,6 +139,15 @@ fn a_later_epoch_beats_a_longer_log() {
 }
 
 #[test]
+fn within_an_epoch_that_logged_nothing_the_longer_log_beats_the_higher_id() {
+    let in_epoch = |paths| continued(paths).with("currentEpoch", |text| *text = b"4".into());
+    let mut ensemble = ensemble_of([in_epoch(&["/acknowledged"]), in_epoch(&[]), in_epoch(&[])]);
+    ensemble.start_only([0, 2]);
+    assert!(ensemble[2].client().stat("/acknowledged").is_some());
+    ensemble[0].wait_for_log("server 3 imported other data at 0x400000000");
+}
+
+#[test]
 fn a_standalone_servers_data_can_begin_an_ensemble() {
     let behind = Files::of("standalone").without(&["log.ec"]);
     let mut ensemble = ensemble_of([Files::of("standalone"), behind, Files::default()]);

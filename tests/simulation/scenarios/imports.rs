@@ -22,7 +22,8 @@ impl World {
         let (disks, promise) = (&servers[server].disks, recovered.promise);
         disks.state.wipe();
         disks.log.wipe();
-        restore(disks, &state.into_imported(), promise.epoch, env.log_options()).unwrap();
+        let logged = state.zxid();
+        restore(disks, &state.into_imported(logged), promise.epoch, env.log_options()).unwrap();
         let mut writer = servers[server].recover(env).unwrap().log_writer;
         writer.write(LogJob::Op(LogOp::Promise(promise))).unwrap();
     }

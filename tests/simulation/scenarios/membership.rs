@@ -154,8 +154,10 @@ fn all_voters_are_replaced_through_a_power_cut_at_any_point() {
         let (mut world, [leader, ..]) = ensemble(dynamic(2), step);
         let client = world.client_of(leader);
         world.ask(client, &[(0, None), (1, None), (2, None), (3, VOTER), (4, VOTER)]);
+        // This may commit together with the change, and so does not show that the change did.
+        world.send(client, [Call::create("/behind")]);
         world.take_steps(step);
-        let is_settled = [3, 4].iter().any(|it| !world.env.shape.file(*it).is_voter(id_of(0)));
+        let is_settled = (0..5).any(|it| !world.env.shape.file(it).is_voter(id_of(0)));
         (0..5).for_each(|server| world.cut_power(server));
         // Once a file names the new membership, the old servers may be gone for good.
         world.bring_up(if is_settled { &[3, 4] } else { &[0, 1, 2, 3, 4] });

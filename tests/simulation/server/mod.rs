@@ -152,6 +152,9 @@ impl Server {
             retained_snapshots: shape.retained_snapshots,
             fetch_bytes: shape.fetch_bytes,
             can_repair: shape.file(self.number).is_quorum(|id| id != id_of(self.number)),
+            dynamic: shape
+                .is_dynamic
+                .then(|| (id_of(self.number), shape.file(self.number).version)),
             is_new: false,
         };
         storage::recover(&self.disks, &options)

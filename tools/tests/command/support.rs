@@ -34,6 +34,7 @@ pub fn options(can_repair: bool) -> RecoveryOptions {
         retained_snapshots: 3,
         fetch_bytes: 1024,
         can_repair,
+        dynamic: None,
         is_new: false,
     }
 }
