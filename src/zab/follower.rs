@@ -28,6 +28,8 @@ pub(super) struct Follower {
     matched: Zxid,
     acknowledged: Zxid,
     leader_committed: Zxid,
+    /// See [`Message::CommitOnFlush`].
+    commits_on_flush: Zxid,
     pub unsent: VecDeque<Bytes>,
     asked_token: Option<u64>,
     /// Confirmations that were asked for, and the answers that wait to be applied.
@@ -55,6 +57,7 @@ impl Follower {
             matched: committed,
             acknowledged: Zxid::ZERO,
             leader_committed: committed,
+            commits_on_flush: Zxid::ZERO,
             unsent: VecDeque::new(),
             asked_token: None,
             asked: VecDeque::new(),
@@ -92,6 +95,7 @@ impl Follower {
             _ if self.sync_point.is_none() => {}
             Message::Propose(batch) => self.accept(member, batch)?,
             Message::Commit(zxid) => self.commit(member, zxid),
+            Message::CommitOnFlush(zxid) => self.commits_on_flush = zxid,
             // Taking it would undo the operator's restore without a word.
             Message::Snapshot(_)
                 if member.history.last().is_restored() && !member.history.is_provisional() =>
@@ -141,6 +145,13 @@ impl Follower {
     fn commit(&mut self, member: &mut Member, zxid: Zxid) {
         self.leader_committed = self.leader_committed.max(zxid);
         member.commit(self.leader_committed.min(self.matched));
+    }
+
+    pub fn advance_commit(&mut self, member: &mut Member) {
+        let zxid = self.commits_on_flush.min(member.history.durable).min(self.matched);
+        if zxid > self.leader_committed {
+            self.commit(member, zxid);
+        }
     }
 
     fn store(&mut self, member: &mut Member, chunk: Chunk) -> Result<(), Ended> {

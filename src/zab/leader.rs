@@ -29,6 +29,8 @@ pub(super) struct Leader {
     pub handing_over: Option<(ServerId, Uptime)>,
     /// When this server learned that it no longer votes.
     dismissed: Option<Uptime>,
+    /// Up to here, a follower may commit before this server hears of it.
+    delegated: Zxid,
     round: u64,
     asked_token: Option<u64>,
     unconfirmed: Vec<Asked>,
@@ -40,6 +42,7 @@ struct Asked {
     token: u64,
     at: Uptime,
     committed: Zxid,
+    delegated: Zxid,
     round: u64,
 }
 
@@ -61,6 +64,7 @@ impl Leader {
             renewed: BTreeMap::new(),
             handing_over: None,
             dismissed: None,
+            delegated: Zxid::ZERO,
             round: 0,
             asked_token: None,
             unconfirmed: Vec::new(),
@@ -160,7 +164,10 @@ impl Leader {
         }
         let Some(learner) = self.learners.get_mut(&from) else { return };
         match message {
-            Message::Forward(requests) => learner.requests.push_back(requests),
+            Message::Forward(requests) => {
+                learner.requests.push_back(requests);
+                learner.awaits_answers = true;
+            }
             Message::Ack(zxid) => learner.on_ack(zxid),
             Message::ChunkStored => learner.on_chunk_stored(member),
             Message::ProbeAck { round } => learner.probed_round = round,
@@ -172,8 +179,8 @@ impl Leader {
     fn ask(&mut self, member: &Member, by: ServerId, token: u64) {
         let at = member.now.uptime;
         self.renewed.insert(by, at);
-        let committed = member.history.committed;
-        self.unconfirmed.push(Asked { by, token, at, committed, round: self.round + 1 });
+        let (committed, delegated) = (member.history.committed, self.delegated);
+        self.unconfirmed.push(Asked { by, token, at, committed, delegated, round: self.round + 1 });
     }
 
     /// Whether this server and the sound learners for which `agrees` holds are a quorum.
@@ -230,6 +237,7 @@ impl Leader {
         self.advance_commit(member);
         if self.is_synced(member) {
             self.confirm(member);
+            self.delegate_commit(member);
         }
         // A transaction that changes nothing, in a batch whose header records the commit point.
         if member.roster.unwitnessed.is_some()
@@ -277,6 +285,28 @@ impl Leader {
         Ok(())
     }
 
+    /// Spares a follower whose clients wait the round trip of its acknowledgement and the commit.
+    fn delegate_commit(&mut self, member: &mut Member) {
+        let (me, flushed) = (member.id(), member.history.durable);
+
+        if flushed <= member.history.committed.max(self.delegated)
+            || !member.roster.view.pending.is_empty()
+        {
+            return;
+        }
+        for (&id, learner) in &mut self.learners {
+            if learner.awaits_answers
+                && learner.sent >= flushed
+                && member.is_sound(id)
+                && member.is_quorum(|other| other == me || other == id)
+            {
+                learner.awaits_answers = flushed < member.history.last();
+                self.delegated = flushed;
+                member.send(id, Message::CommitOnFlush(flushed));
+            }
+        }
+    }
+
     fn confirm(&mut self, member: &mut Member) {
         if self.asked_token < Some(member.wanted_token) {
             self.asked_token = Some(member.wanted_token);
@@ -284,11 +314,21 @@ impl Leader {
         }
         let (committed, applied) = (member.history.committed, member.history.applied);
         let mut unconfirmed = std::mem::take(&mut self.unconfirmed);
-        unconfirmed.retain(|&Asked { by, token, at, committed: then, round }| {
+        unconfirmed.retain(|&Asked { by, token, at, committed: then, delegated, round }| {
             // Whoever asked was following at that moment, which is all that a probe would show.
-            let confirmed =
-                self.has_quorum(member, true, |id, l| id == by || l.probed_round >= round);
-            if !confirmed || (by == member.id() && applied.zxid < then) {
+            let has_answered = |id, learner: &Learner| id == by || learner.probed_round >= round;
+            // A follower acknowledges what it has committed by itself before it answers a probe.
+            let has_reported = |id| {
+                self.learners.get(&id).is_some_and(|l| {
+                    has_answered(id, l) && l.acknowledged >= l.sync_point && member.is_sound(id)
+                })
+            };
+            let knows_all_commits = committed >= delegated
+                || member.roster.current().voters().all(|id| id == member.id() || has_reported(id));
+            let confirmed = knows_all_commits && self.has_quorum(member, true, has_answered);
+            if !confirmed
+                || (by == member.id() && applied.zxid < then.max(delegated.min(committed)))
+            {
                 return true;
             }
             if by == member.id() {

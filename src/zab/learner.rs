@@ -20,6 +20,8 @@ pub(super) struct Learner {
     pub acknowledged: Zxid,
     /// The last commit point that it was told.
     pub told_committed: Zxid,
+    /// It has forwarded requests since it was last left to commit by itself.
+    pub awaits_answers: bool,
     pub probed_round: u64,
     pub requests: VecDeque<Bytes>,
     unacknowledged: VecDeque<(Zxid, usize)>,
@@ -49,6 +51,7 @@ impl Learner {
             sent: committed,
             acknowledged: Zxid::ZERO,
             told_committed: committed,
+            awaits_answers: false,
             probed_round: 0,
             requests: VecDeque::new(),
             unacknowledged: VecDeque::new(),

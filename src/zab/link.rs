@@ -20,8 +20,6 @@ use crate::proto::{Malformed, Put, Reader};
 const MAGIC: [u8; 8] = *b"ZABRALNK";
 /// The protocol versions that this release speaks. A link uses the highest that both sides do.
 const VERSIONS: RangeInclusive<u32> = 1..=2;
-/// The first version that knows [`Message::View`].
-const VERSION_WITH_VIEWS: u32 = 2;
 
 /// The length, its complement, and the checksum of the body.
 const FRAME_HEADER_BYTES: usize = 16;
@@ -111,7 +109,8 @@ impl Link {
     }
 
     pub fn send(&mut self, message: &Message) {
-        if self.version >= VERSION_WITH_VIEWS || !matches!(message, Message::View(_)) {
+        // A peer of version 1 does without these.
+        if self.version > 1 || !matches!(message, Message::View(_) | Message::CommitOnFlush(_)) {
             put_frame(&mut self.output, |out| message.encode(out));
         }
     }

@@ -137,6 +137,9 @@ pub enum Message {
     Propose(Batch),
     Ack(Zxid),
     Commit(Zxid),
+    /// The leader has flushed this far, and is a quorum together with the receiver. So whatever of
+    /// that the receiver flushes is committed. Since version 2 of the link.
+    CommitOnFlush(Zxid),
 
     // Confirmation that the leader still has a quorum, for `sync` and for leases.
     Confirm {
@@ -265,6 +268,7 @@ impl Message {
             }
             Self::Ack(zxid) => put(10, &[zxid.0]),
             Self::Commit(zxid) => put(11, &[zxid.0]),
+            Self::CommitOnFlush(zxid) => put(18, &[zxid.0]),
             Self::Confirm { token } => put(12, &[*token]),
             Self::Probe { round } => put(13, &[*round]),
             Self::ProbeAck { round } => put(14, &[*round]),
@@ -301,6 +305,7 @@ impl Message {
             }),
             16 => Self::Successor(ServerId(reader.read()?)),
             17 => Self::View(reader.read()?),
+            18 => Self::CommitOnFlush(reader.read()?),
             6 => Self::ChunkStored,
             7 => Self::Foreign,
             8 => Self::Forward(rest(reader)),

@@ -257,8 +257,10 @@ impl Zab {
 
     /// The next committed batch. Report it with [`on_applied`](Self::on_applied).
     pub fn next_to_apply(&mut self) -> Option<&Batch> {
-        if let Role::Leading(leader) = &self.role {
-            leader.advance_commit(&mut self.member);
+        match &mut self.role {
+            Role::Leading(leader) => leader.advance_commit(&mut self.member),
+            Role::Following(follower) => follower.advance_commit(&mut self.member),
+            Role::Looking(_) => {}
         }
         self.member.history.next_to_apply()
     }
