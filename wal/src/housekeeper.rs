@@ -87,7 +87,10 @@ impl<D: Disk> Housekeeper<D> {
             stock.unfilled.start..stock.unfilled.end.min(stock.unfilled.start + FILL_STEP_BYTES);
         stock.unfilled.start = step.end;
         drop(stock);
-        let file = self.disk.open_writable(&segment_name(prepared.number))?;
+        // Filling only saves time, so a lack of descriptors is no reason to fail.
+        let Ok(file) = self.disk.open_writable(&segment_name(prepared.number)) else {
+            return Ok(false);
+        };
         fill(&file, step)?;
         drop(filling);
         file.sync()?;

@@ -72,8 +72,8 @@ impl<D: Disk> Tail<D> {
         let mut prefix = [0; PAYLOAD_OFFSET as usize];
         prefix[..head.len()].copy_from_slice(&head);
         prefix[head.len()..].copy_from_slice(&payload_checksum(&head, payload));
-        self.mapping.write(self.offset, &prefix)?;
         self.mapping.write(self.offset + PAYLOAD_OFFSET, payload)?;
+        self.mapping.write(self.offset, &prefix)?;
         self.offset += record_bytes(payload.len() as u64);
         Ok(())
     }

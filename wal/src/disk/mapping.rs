@@ -17,7 +17,7 @@ const RESIDENT_STEP: usize = 1 << 20;
 
 /// Each page stored to costs a fault, and then a TLB shootdown when it is flushed. Beyond this
 /// length a system call is cheaper; it reaches the same pages, so one flush covers both.
-const LARGEST_STORE: usize = 8 << 10;
+const LARGEST_STORE: usize = 4 << 10;
 
 /// A mapped file of an [`OsDisk`](super::OsDisk).
 #[derive(Debug)]
@@ -25,7 +25,8 @@ pub struct OsMapping {
     map: MmapRaw,
     file: OsFile,
     resident_from: usize,
-    written_since_flush: bool,
+    /// Of the writes since the last flush. After a long one, the short ones avoid the mapping too.
+    longest_write: Option<usize>,
 }
 
 impl OsMapping {
@@ -33,7 +34,7 @@ impl OsMapping {
         let map = MmapRaw::map_raw(&file.file).during("map", &file.path)?;
         // Reading ahead of a page that is not cached would make large folios.
         map.advise(Advice::Random).during("map", &file.path)?;
-        Ok(Self { map, file, resident_from: 0, written_since_flush: false })
+        Ok(Self { map, file, resident_from: 0, longest_write: None })
     }
 
     /// A store beyond the end of a shortened file raises `SIGBUS`, and a flush there succeeds.
@@ -61,11 +62,11 @@ impl Mapping for OsMapping {
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
         let offset = offset as usize;
         assert!(offset <= self.map.len() && bytes.len() <= self.map.len() - offset);
-        if !self.written_since_flush {
+        if self.longest_write.is_none() {
             self.check_size("write")?;
-            self.written_since_flush = true;
         }
-        if bytes.len() > LARGEST_STORE {
+        self.longest_write = self.longest_write.max(Some(bytes.len()));
+        if self.longest_write > Some(LARGEST_STORE) {
             self.file.write_small_at(offset as u64, bytes)?;
         } else {
             // SAFETY: the assertion keeps the target inside the mapping, which is writable, and
@@ -80,7 +81,7 @@ impl Mapping for OsMapping {
             let (offset, length) = (range.start as usize, (range.end - range.start) as usize);
             self.map.flush_range(offset, length).during("flush", &self.file.path)?;
         }
-        self.written_since_flush = false;
+        self.longest_write = None;
         self.check_size("flush")
     }
 }
