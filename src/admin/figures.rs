@@ -89,9 +89,10 @@ impl Reporter {
             leader: status.leader.map(|leader| leader.0),
             uptime: status.uptime,
             zxid: status.zxid.0,
-            // A standalone server has no secret, and nobody to be compared with.
+            // A standalone server has nobody to be compared with. A key from a JAAS password would
+            // let a stranger test guesses at that password.
             fingerprints: checkpoints
-                .filter(|_| !self.config.standalone)
+                .filter(|_| !self.config.standalone && self.config.auth.peer_secret.is_none())
                 .map(fingerprint)
                 .collect(),
             nodes: status.node_count as u64,
