@@ -55,6 +55,8 @@ class Product:
     http: bool = False
     # For peers, and for clients on a port of their own.
     tls: bool = False
+    # A program that runs Zabra.
+    wrapper: tuple[str, ...] = ()
 
     @property
     def is_zabra(self) -> bool:
@@ -65,7 +67,7 @@ class Product:
 
     def command(self, config: Path) -> list[str]:
         if self.is_zabra:
-            return [binary("zabra"), str(config)]
+            return [*self.wrapper, binary("zabra"), str(config)]
         command = zookeeper.server_command(config, self.jvm_options)
         if self.http:
             command[command.index("-cp") + 1] += os.pathsep + _http_classpath()

@@ -33,7 +33,7 @@ pub use settings::{Limits, Settings};
 pub use watches::Kinds;
 
 use crate::clock::{Now, Uptime};
-use crate::message::{Exchange, Port, SocketId, SocketOp, Submission};
+use crate::message::{Exchange, ExchangeHandle, Port, SocketId, SocketOp, Submission};
 use crate::proto::{SessionId, Zxid};
 use crate::state::{Listings, State};
 use crate::tree::IdMap;
@@ -100,7 +100,7 @@ struct Common {
 
 pub struct Frontend {
     common: Common,
-    exchange: Arc<Exchange>,
+    exchange: ExchangeHandle,
     port: usize,
     connections: SlotMap<SocketId, Connection>,
     by_session: IdMap<SessionId, SocketId>,
@@ -151,7 +151,7 @@ impl Frontend {
         };
         Self {
             common,
-            exchange,
+            exchange: Arc::new(exchange.into()),
             port,
             connections: SlotMap::with_key(),
             by_session: IdMap::default(),

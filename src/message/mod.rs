@@ -37,6 +37,9 @@ pub enum SocketOp {
 /// When a queue is full, its sender keeps adding to the batch in hand, or holds its work back.
 const QUEUED_BATCHES: usize = 256;
 
+/// One thread's way to the exchange. Cloning it for a turn writes to no line that others read.
+pub type ExchangeHandle = Arc<CachePadded<Arc<Exchange>>>;
+
 pub struct Exchange {
     state: ShardedLock<State>,
     pub ports: Vec<Port>,

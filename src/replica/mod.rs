@@ -25,7 +25,7 @@ pub use snapshotter::{SnapshotPolicy, SnapshotRecord};
 
 use crate::clock::{Now, Uptime};
 use crate::config::{Membership, ServerId};
-use crate::message::{Exchange, SocketId, SocketOp};
+use crate::message::{Exchange, ExchangeHandle, SocketId, SocketOp};
 use crate::proto::{Malformed, Reader, Zxid};
 use crate::state::{Diverged, Stamp, State, Txn, TxnBody};
 use crate::tree::Lookahead;
@@ -93,7 +93,7 @@ pub struct Start {
 
 pub struct Replica {
     settings: Settings,
-    exchange: Arc<Exchange>,
+    exchange: ExchangeHandle,
     now: Now,
     next_tick: Uptime,
     /// There is more to propose; more to deliver, as soon as the frontends have room for it.
@@ -143,7 +143,7 @@ impl Replica {
             reported_membership: None,
             work: Work::default(),
             settings,
-            exchange,
+            exchange: Arc::new(exchange.into()),
         }
     }
 

@@ -63,7 +63,7 @@ pub(super) struct Core {
     pub busy_poll: Duration,
     pub exchange: Arc<Exchange>,
     pub mailboxes: Vec<Mailbox>,
-    pub letters: flume::Receiver<Letter>,
+    pub letters: crossbeam::channel::Receiver<Letter>,
     pub commands: flume::Sender<(usize, Command)>,
     pub frontend: Frontend,
     pub host: Option<ReplicaHost>,

@@ -39,7 +39,8 @@ pub(super) enum Letter {
 
 #[derive(Clone)]
 pub(super) struct Mailbox {
-    pub letters: flume::Sender<Letter>,
+    /// Not flume's, whose receiver takes a lock each time that the loop looks for a letter.
+    pub letters: crossbeam::channel::Sender<Letter>,
     pub doorbell: Arc<Doorbell>,
 }
 

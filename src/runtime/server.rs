@@ -161,7 +161,8 @@ fn start(
     let threads = config.threads.unwrap_or((processors - 1).clamp(1, MOST_DEFAULT_LOOPS));
     let limits = connection_limits(&config, threads);
     let exchange = Arc::new(Exchange::new(state, threads).audited(audit.map(|a| a.trail.clone())));
-    let (senders, inboxes): (Vec<_>, Vec<_>) = (0..threads).map(|_| flume::unbounded()).unzip();
+    let (senders, inboxes): (Vec<_>, Vec<_>) =
+        (0..threads).map(|_| crossbeam::channel::unbounded()).unzip();
     let mailbox = |letters| Ok(Mailbox { letters, doorbell: Arc::new(Doorbell::new()?) });
     let mailboxes = senders.into_iter().map(mailbox).collect::<Result<Vec<_>, Failure>>()?;
 
