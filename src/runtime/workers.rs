@@ -20,7 +20,7 @@ use crate::replica::storage::{FileJob, FileWorker, LogJob, LogWriter, StorageErr
 const QUEUED_LOG_JOBS: usize = 4096;
 const SEAL_AFTER: Duration = Duration::from_millis(100);
 const SLOW_FLUSH: Duration = Duration::from_secs(1);
-/// Between steps of zero-filling the next segment, which then takes about a second.
+/// Between deletions, and between steps of filling the next segment, which then takes a second.
 const FILL_PAUSE: Duration = Duration::from_millis(8);
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
 
@@ -129,10 +129,10 @@ fn start_housekeeper(ending: Ending) -> Result<flume::Sender<Housekeeper<OsDisk>
     let (sender, orders) = flume::bounded::<Housekeeper<OsDisk>>(1);
     spawn("zabra-segments", move || {
         let keep_house = |housekeeper: Housekeeper<OsDisk>| {
-            housekeeper.run()?;
+            housekeeper.run_paced(|| thread::sleep(FILL_PAUSE))?;
             while housekeeper.fill_step()? {
                 if orders.recv_timeout(FILL_PAUSE).is_ok() {
-                    housekeeper.run()?;
+                    housekeeper.run_paced(|| thread::sleep(FILL_PAUSE))?;
                 }
             }
             Ok::<_, StorageError>(())

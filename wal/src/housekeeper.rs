@@ -38,6 +38,14 @@ pub(crate) struct Spare {
     pub bytes: u64,
 }
 
+/// The part of the prepared segment that is not ready for small appends.
+#[derive(Default)]
+struct Unfilled {
+    range: Range<u64>,
+    /// It has been written before, but may not be in the page cache.
+    is_recycled: bool,
+}
+
 pub(crate) struct Stock {
     /// What the manifest should say.
     manifest: Manifest,
@@ -46,8 +54,7 @@ pub(crate) struct Stock {
     spares: Vec<Spare>,
     /// Ready for the writer, and numbered above every segment that it has taken.
     prepared: Option<SegmentHeader>,
-    /// The part of it that has its room on the disk, but has never been written.
-    unfilled: Range<u64>,
+    unfilled: Unfilled,
     last_taken: u64,
     last_number: u64,
     wanted_bytes: u64,
@@ -64,40 +71,50 @@ impl<D: Disk> Housekeeper<D> {
     ///
     /// A failure leaves the log sound. If it was a flush that failed, distrust the disk.
     pub fn run(&self) -> Result<(), Error> {
+        self.run_paced(|| {})
+    }
+
+    /// Like [`run`](Self::run), with a call of `pause` after each deletion, which holds up the device.
+    pub fn run_paced(&self, pause: impl Fn()) -> Result<(), Error> {
         if std::mem::replace(&mut self.stock().running, true) {
             return Ok(());
         }
-        let result = self.do_chores();
+        let result = self.do_chores(pause);
         self.stock().running = false;
         result
     }
 
-    /// Writes a few more zeros into the prepared segment, and returns whether more should follow.
+    /// Readies a little more of the prepared segment, and returns whether more should follow.
     ///
-    /// Small appends flush fastest to blocks that have been written before. The caller paces this,
-    /// so that it delays no flush for long. A writer that is too fast to wait for it does without.
+    /// Small appends flush fastest to cached blocks that have been written before. The caller
+    /// paces this, so that it delays no flush for long. A writer too fast to wait does without.
     pub fn fill_step(&self) -> Result<bool, Error> {
         let filling = lock(&self.shared.filling);
         let mut stock = self.stock();
-        let Some(prepared) = stock.prepared.filter(|_| !stock.closed && !stock.unfilled.is_empty())
-        else {
+        let Stock { prepared: Some(prepared), closed: false, unfilled, .. } = &mut *stock else {
             return Ok(false);
         };
+        let (name, is_recycled) = (segment_name(prepared.number), unfilled.is_recycled);
         let step =
-            stock.unfilled.start..stock.unfilled.end.min(stock.unfilled.start + FILL_STEP_BYTES);
-        stock.unfilled.start = step.end;
+            unfilled.range.start..unfilled.range.end.min(unfilled.range.start + FILL_STEP_BYTES);
+        unfilled.range.start = step.end;
         drop(stock);
-        // Filling only saves time, so a lack of descriptors is no reason to fail.
-        let Ok(file) = self.disk.open_writable(&segment_name(prepared.number)) else {
+        if step.is_empty() {
             return Ok(false);
-        };
-        fill(&file, step)?;
-        drop(filling);
-        file.sync()?;
+        }
+        // Filling only saves time, so a lack of descriptors is no reason to fail.
+        let Ok(file) = self.disk.open_writable(&name) else { return Ok(false) };
+        if is_recycled {
+            file.prefetch(step);
+        } else {
+            fill(&file, step)?;
+            drop(filling);
+            file.sync()?;
+        }
         Ok(true)
     }
 
-    fn do_chores(&self) -> Result<(), Error> {
+    fn do_chores(&self, pause: impl Fn()) -> Result<(), Error> {
         // One chore a turn, so that the next segment never waits behind a long run of removals.
         loop {
             let stock = self.stock();
@@ -117,6 +134,7 @@ impl<D: Disk> Housekeeper<D> {
             } else {
                 drop(stock);
                 self.remove_surplus()?;
+                pause();
             }
         }
     }
@@ -155,7 +173,7 @@ impl<D: Disk> Housekeeper<D> {
             released: Vec::new(),
             spares: Vec::new(),
             prepared: None,
-            unfilled: 0..0,
+            unfilled: Unfilled::default(),
             last_taken: 0,
             last_number,
             wanted_bytes: options.min_segment_bytes,
@@ -213,7 +231,7 @@ impl<D: Disk> Housekeeper<D> {
 
     /// Makes a durable, unused segment of at least `bytes` under a number never used before.
     /// Returns it with the part that is left for [`fill_step`](Self::fill_step).
-    fn make(&self, bytes: u64) -> Result<(SegmentHeader, Range<u64>), Error> {
+    fn make(&self, bytes: u64) -> Result<(SegmentHeader, Unfilled), Error> {
         let mut stock = self.stock();
         stock.last_number += 1;
         let mut header = SegmentHeader { salt: self.salt, number: stock.last_number, bytes };
@@ -224,12 +242,11 @@ impl<D: Disk> Housekeeper<D> {
 
         let name = segment_name(header.number);
         let source = spare.map_or_else(|| format!("{name}.tmp"), |it| segment_name(it.number));
-        let filled =
-            if spare.is_some() { bytes } else { bytes.min(self.options.min_segment_bytes) };
+        let filled = bytes.min(self.options.min_segment_bytes);
         let written = match spare {
             Some(spare) => {
                 header.bytes = spare.bytes;
-                self.disk.open_writable(&source).inspect(|file| file.prefetch(spare.bytes))
+                self.disk.open_writable(&source).inspect(|file| file.prefetch(0..filled))
             }
             None => self.disk.create(&source).and_then(|file| {
                 file.allocate(bytes)?;
@@ -245,7 +262,7 @@ impl<D: Disk> Housekeeper<D> {
         }
         self.disk.rename(&source, &name)?;
         self.disk.sync()?;
-        Ok((header, filled..bytes))
+        Ok((header, Unfilled { range: filled..header.bytes, is_recycled: spare.is_some() }))
     }
 }
 

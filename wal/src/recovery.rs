@@ -132,7 +132,7 @@ fn take_stock<D: Disk>(
         }
         match Segment::open(disk, manifest.salt, number) {
             Ok(segment) if number > newest && prepared.is_none() => {
-                segment.file.prefetch(segment.header.bytes);
+                segment.file.prefetch(0..segment.header.bytes);
                 prepared = Some(segment.header);
             }
             Ok(segment) => spares.push(segment.header.into()),

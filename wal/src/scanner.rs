@@ -68,7 +68,7 @@ impl<F: DiskFile> Scanner<F> {
     }
 
     pub fn new(segment: Segment<F>, follows: u64) -> Self {
-        segment.file.prefetch(segment.header.bytes);
+        segment.file.prefetch(0..segment.header.bytes);
         Self {
             segment,
             offset: HEADER_BYTES,

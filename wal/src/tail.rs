@@ -37,7 +37,7 @@ impl<D: Disk> Tail<D> {
             if segment.file.read_at(tail.offset, &mut bytes)? < bytes.len() {
                 return Err(segment.wrong_length(segment.file.size()?));
             }
-            tail.mapping.write(tail.offset, &bytes)?;
+            tail.mapping.write(tail.offset, &[], &bytes)?;
             tail.offset += bytes.len() as u64;
         }
         tail.flush()?;
@@ -72,8 +72,7 @@ impl<D: Disk> Tail<D> {
         let mut prefix = [0; PAYLOAD_OFFSET as usize];
         prefix[..head.len()].copy_from_slice(&head);
         prefix[head.len()..].copy_from_slice(&payload_checksum(&head, payload));
-        self.mapping.write(self.offset + PAYLOAD_OFFSET, payload)?;
-        self.mapping.write(self.offset, &prefix)?;
+        self.mapping.write(self.offset, &prefix, payload)?;
         self.offset += record_bytes(payload.len() as u64);
         Ok(())
     }
@@ -87,7 +86,7 @@ impl<D: Disk> Tail<D> {
     }
 
     fn mark(&mut self, frame: Frame) -> Result<(), Error> {
-        self.mapping.write(self.offset, &self.head(frame))?;
+        self.mapping.write(self.offset, &self.head(frame), &[])?;
         self.offset += HEAD_BYTES;
         Ok(())
     }

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use memmap2::{Advice, MmapRaw, UncheckedAdvice};
 
+use super::direct::DirectWriter;
 use super::os::{Flushing, OsFile};
 use super::{DiskError, DiskFile, During, Mapping};
 
@@ -18,6 +19,9 @@ const RESIDENT_STEP: usize = 1 << 20;
 /// Each page stored to costs a fault, and then a TLB shootdown when it is flushed. Beyond this
 /// length a system call is cheaper; it reaches the same pages, so one flush covers both.
 const LARGEST_STORE: usize = 4 << 10;
+/// From the first record longer than this, the rest of the file is written past the page cache,
+/// unless flushes are skipped.
+const LARGEST_CACHED: usize = 32 << 10;
 
 /// A mapped file of an [`OsDisk`](super::OsDisk).
 #[derive(Debug)]
@@ -25,8 +29,9 @@ pub struct OsMapping {
     map: MmapRaw,
     file: OsFile,
     resident_from: usize,
-    /// Of the writes since the last flush. After a long one, the short ones avoid the mapping too.
-    longest_write: Option<usize>,
+    written_since_flush: bool,
+    /// Once set, it takes every write, so that no cached page is dirtied behind it.
+    direct: Option<DirectWriter>,
 }
 
 impl OsMapping {
@@ -34,7 +39,7 @@ impl OsMapping {
         let map = MmapRaw::map_raw(&file.file).during("map", &file.path)?;
         // Reading ahead of a page that is not cached would make large folios.
         map.advise(Advice::Random).during("map", &file.path)?;
-        Ok(Self { map, file, resident_from: 0, longest_write: None })
+        Ok(Self { map, file, resident_from: 0, written_since_flush: false, direct: None })
     }
 
     /// A store beyond the end of a shortened file raises `SIGBUS`, and a flush there succeeds.
@@ -59,29 +64,44 @@ impl OsMapping {
 }
 
 impl Mapping for OsMapping {
-    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
-        let offset = offset as usize;
-        assert!(offset <= self.map.len() && bytes.len() <= self.map.len() - offset);
-        if self.longest_write.is_none() {
+    fn write(&mut self, offset: u64, head: &[u8], body: &[u8]) -> Result<(), DiskError> {
+        let end = offset as usize + head.len() + body.len();
+        assert!(offset as usize <= end && end <= self.map.len());
+        if !std::mem::replace(&mut self.written_since_flush, true) {
             self.check_size("write")?;
         }
-        self.longest_write = self.longest_write.max(Some(bytes.len()));
-        if self.longest_write > Some(LARGEST_STORE) {
-            self.file.write_small_at(offset as u64, bytes)?;
-        } else {
-            // SAFETY: the assertion keeps the target inside the mapping, which is writable, and
-            // `bytes` cannot overlap it because the mapping lends no slices.
-            unsafe { self.map.as_mut_ptr().add(offset).copy_from(bytes.as_ptr(), bytes.len()) };
+        if body.len() > LARGEST_CACHED
+            && self.direct.is_none()
+            && self.file.flushing == Flushing::Durable
+        {
+            self.direct = DirectWriter::open(&self.file, offset)?;
         }
-        self.unmap_before(offset + bytes.len())
+        for (offset, bytes) in [(offset, head), (offset + head.len() as u64, body)] {
+            match &mut self.direct {
+                Some(direct) => direct.write(offset, bytes)?,
+                None if body.len() > LARGEST_STORE => self.file.write_small_at(offset, bytes)?,
+                // SAFETY: the assertion keeps the target inside the mapping, which is writable,
+                // and `bytes` cannot overlap it because the mapping lends no slices.
+                None => unsafe {
+                    self.map
+                        .as_mut_ptr()
+                        .add(offset as usize)
+                        .copy_from(bytes.as_ptr(), bytes.len());
+                },
+            }
+        }
+        self.unmap_before(end)
     }
 
     fn flush(&mut self, range: Range<u64>) -> Result<(), DiskError> {
+        if let Some(direct) = &mut self.direct {
+            direct.drain()?;
+        }
         if self.file.flushing == Flushing::Durable {
             let (offset, length) = (range.start as usize, (range.end - range.start) as usize);
             self.map.flush_range(offset, length).during("flush", &self.file.path)?;
         }
-        self.longest_write = None;
+        self.written_since_flush = false;
         self.check_size("flush")
     }
 }

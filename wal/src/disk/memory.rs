@@ -336,11 +336,12 @@ impl DiskFile for MemFile {
 }
 
 impl Mapping for MemFile {
-    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
-        if offset + bytes.len() as u64 > self.size()? {
+    fn write(&mut self, offset: u64, head: &[u8], body: &[u8]) -> Result<(), DiskError> {
+        if offset + (head.len() + body.len()) as u64 > self.size()? {
             return Err(io::ErrorKind::UnexpectedEof.into()).during("write", &self.path);
         }
-        self.write_at(offset, bytes)
+        self.write_at(offset, head)?;
+        if body.is_empty() { Ok(()) } else { self.write_at(offset + head.len() as u64, body) }
     }
 
     fn flush(&mut self, range: Range<u64>) -> Result<(), DiskError> {

@@ -1,5 +1,6 @@
 //! The disk as the log sees it: one directory of files.
 
+mod direct;
 mod mapping;
 mod memory;
 mod os;
@@ -85,8 +86,8 @@ pub trait DiskFile: Send + Sized + 'static {
         pieces.try_for_each(|(offset, piece)| self.write_at(offset, piece))
     }
 
-    /// Hints that the first `bytes` of the file will soon be read or mapped.
-    fn prefetch(&self, _bytes: u64) {}
+    /// Hints that this part of the file will soon be read or mapped.
+    fn prefetch(&self, _range: std::ops::Range<u64>) {}
 
     /// Reads or writes the file as a stream, from its start.
     fn cursor(self) -> FileCursor<Self> {
@@ -96,8 +97,9 @@ pub trait DiskFile: Send + Sized + 'static {
 
 /// A file mapped for writing from front to back. Any sector may reach the disk at any time.
 pub trait Mapping: Send + 'static {
-    /// Copies `bytes` in. They must lie within the mapping.
-    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), DiskError>;
+    /// Copies `head` in, and `body` after it. They must lie within the mapping, and begin less than
+    /// a sector after the last write ended.
+    fn write(&mut self, offset: u64, head: &[u8], body: &[u8]) -> Result<(), DiskError>;
     /// Makes a range durable. After a failure, a second success proves nothing.
     fn flush(&mut self, range: std::ops::Range<u64>) -> Result<(), DiskError>;
 }

@@ -190,8 +190,8 @@ impl DiskFile for OsFile {
 
     /// Pages asked for in this way are cached singly. The kernel's own read-ahead would cache
     /// them in large folios, each then flushed whole for one small record.
-    fn prefetch(&self, bytes: u64) {
-        for offset in (0..bytes).step_by(PREFETCH_STEP.get() as usize) {
+    fn prefetch(&self, range: std::ops::Range<u64>) {
+        for offset in range.step_by(PREFETCH_STEP.get() as usize) {
             // Only a hint: an unreadable page shows when it is read.
             let _ = fadvise(&self.file, offset, Some(PREFETCH_STEP), Advice::WillNeed);
         }

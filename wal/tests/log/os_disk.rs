@@ -6,6 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use zabra_wal::{Disk, DiskFile, Flushing, Log, Options, OsDisk, Reader};
 
 use crate::support::*;
@@ -131,4 +133,39 @@ fn writer_housekeeper_and_reader_run_at_once() {
         }
     });
     assert_eq!(open(&disk).recovery.last_key, RECORDS);
+}
+
+#[test]
+fn records_of_every_size_read_back_while_the_log_is_written_and_after() {
+    let (_root, disk) = new_disk(Flushing::Durable);
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let payload_of = |key: u64, len: usize| -> Vec<u8> {
+        (key as usize..).take(len).map(|n| (n % 251) as u8).collect()
+    };
+    let mut log = Log::create(disk.clone(), Options::new(1), 0).unwrap();
+    let mut lengths = Vec::new();
+    for round in 0..12 {
+        let mut reader = Reader::open(disk.clone()).unwrap();
+        while reader.next().unwrap().is_some() {}
+        for _ in 0..20 {
+            let longest = [100, 8_000, 70_000, 700_000][random.random_range(0..4)];
+            lengths.push(random.random_range(0..longest));
+            let payload = payload_of(lengths.len() as u64, lengths[lengths.len() - 1]);
+            log.append(lengths.len() as u64, &payload).unwrap();
+            log.sync().unwrap();
+            assert!(reader.next().unwrap().unwrap().record.payload == payload);
+        }
+        lengths.truncate(lengths.len() - round % 3);
+        log.truncate_after(lengths.len() as u64).unwrap();
+        log.housekeeper().run().unwrap();
+        drop(log);
+        let mut count = 0;
+        let opened = Log::open(disk.clone(), Options::new(1), 0, |record| {
+            assert!(record.payload == payload_of(record.key, lengths[count]));
+            count += 1;
+            Ok::<(), zabra_wal::Error>(())
+        });
+        log = opened.unwrap().unwrap().0;
+        assert_eq!(count, lengths.len());
+    }
 }
