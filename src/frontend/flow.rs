@@ -34,6 +34,8 @@ impl Common {
                 return false;
             }
             self.totals.input_bytes += frame_len;
+            let missing = frame_len - pending.len();
+            connection.input.buffer.reserve(missing);
             connection.input.reserved = frame_len;
         }
         !is_whole

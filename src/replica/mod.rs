@@ -52,6 +52,9 @@ pub fn txns_of(batch: &Batch) -> impl Iterator<Item = Result<(Stamp, Txn<'_>), M
 fn lookahead_of(batch: &Batch) -> Lookahead<impl Iterator<Item = Option<&[u8]>>> {
     Lookahead::new(txns_of(batch).map(|txn| match txn {
         Ok((_, Txn { body: TxnBody::Change(change), .. })) => Some(change.path()),
+        Ok((_, Txn { body: TxnBody::Multi(changes), .. })) => {
+            changes.iter().next().map(|first| first.path())
+        }
         _ => None,
     }))
 }

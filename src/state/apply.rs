@@ -5,7 +5,7 @@ use crate::proto::{
     ConnectResponse, ErrorCode, EventType, MultiHeader, OpCode, Put, Zxid, path, put_error_reply,
     put_reply,
 };
-use crate::tree::{Node, NodeId, NodeImage, SharedAcl};
+use crate::tree::{Lookahead, Node, NodeId, NodeImage, SharedAcl};
 
 /// When a transaction happened.
 #[derive(Debug, Clone, Copy)]
@@ -75,7 +75,10 @@ impl State {
             }
             TxnBody::Multi(changes) => {
                 let mut results = Vec::new();
+                let mut lookahead =
+                    Lookahead::new(changes.iter().map(|change| Some(change.path())));
                 for change in changes.iter() {
+                    lookahead.step(&self.tree);
                     let node = self.change(stamp, &change, observer)?;
                     if reply.is_some() {
                         MultiHeader::step(result_opcode(&change)).encode(&mut results);

@@ -28,6 +28,8 @@ struct Entry {
 impl Listings {
     pub(super) fn put_children(&mut self, node: Node<'_>, out: &mut Vec<u8>) {
         let encode = |out: &mut Vec<u8>| {
+            // One long name must not make the guess absurd.
+            out.reserve(estimate_listing(node).min(128 * node.children().len()) + 128);
             out.put_list(node.children(), |out, child| out.put_bytes(child.name()));
         };
         if node.children().len() < FEWEST_CHILDREN {
@@ -55,6 +57,12 @@ impl Listings {
             *self = Self::default();
         }
     }
+}
+
+/// Takes every name to be as long as the first.
+pub(super) fn estimate_listing(node: Node<'_>) -> usize {
+    let mut children = node.children();
+    children.len() * children.next().map_or(0, |child| 4 + child.name().len())
 }
 
 #[cfg(test)]

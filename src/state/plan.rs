@@ -12,7 +12,7 @@ use crate::proto::{
     ErrorCode, List, Malformed, Multi, MultiStep, OpCode, Password, Put, Reader, Request,
     RequestHeader, SessionId, Write,
 };
-use crate::tree::{Lifetime, Node};
+use crate::tree::{Lifetime, Lookahead, Node};
 
 /// A close deletes this many ephemerals, or this many bytes of their paths, in one transaction.
 const MAX_CLOSE_PATHS: usize = 10_000;
@@ -212,7 +212,12 @@ impl Plan<'_> {
         let multi: Multi = Reader::new(body).read()?;
         let steps = multi.steps().count() as u32;
         changes.put_u32(steps);
+        let mut lookahead = Lookahead::new(multi.steps().map(|step| match step {
+            MultiStep::Write(step) => step.path(),
+            _ => None,
+        }));
         for (index, step) in (0..).zip(multi.steps()) {
+            lookahead.step(&self.steps.state.tree);
             let MultiStep::Write(step) = step else { return Err(ErrorCode::MarshallingError) };
             let error = match self.steps.step(owner, identities, step, scratch) {
                 Ok(change) => {

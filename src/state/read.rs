@@ -1,5 +1,6 @@
 //! Answers reads, straight into a send buffer.
 
+use super::listings::estimate_listing;
 use super::{Identities, Listings, State, masked_id};
 use crate::proto::{
     AclEntry, ErrorCode, Multi, MultiHeader, MultiStep, NodeRead, OpCode, Perms, Put, Read,
@@ -61,10 +62,7 @@ impl State {
     /// Roughly how long the reply would be now, at the cost of a lookup.
     pub fn estimate_reply(&self, read: &Read<'_>) -> usize {
         let data = |path| self.tree.find(path).and_then(Node::data).map_or(0, <[u8]>::len);
-        let names = |path| {
-            let Some(mut children) = self.tree.find(path).map(Node::children) else { return 0 };
-            children.len() * children.next().map_or(0, |child| 4 + child.name().len())
-        };
+        let names = |path| self.tree.find(path).map_or(0, estimate_listing);
         let step = |step| match step {
             MultiStep::GetData { path } => Stat::ENCODED_BYTES + data(path),
             MultiStep::GetChildren { path } => names(path),
