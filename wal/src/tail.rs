@@ -7,7 +7,8 @@ use crate::format::{
 use crate::segment::Segment;
 use crate::{Disk, DiskFile, Error, Mapping, Record};
 
-const REWRITE_CHUNK: u64 = 256 << 10;
+/// A direct write would evict cached bytes that are yet to be copied, and zero those after them.
+const REWRITE_CHUNK: u64 = crate::disk::LARGEST_CACHED as u64;
 
 pub struct Tail<D: Disk> {
     pub header: SegmentHeader,

@@ -2,14 +2,15 @@
 //! processor time.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, fcntl_setfl};
 
 use super::os::OsFile;
 use super::{DiskError, DiskFile, During};
 
-/// A multiple of the alignment that devices ask for.
+/// A multiple of the alignment that nearly all devices ask for.
 const BLOCK_BYTES: usize = 4096;
 const BUFFER_BYTES: usize = 512 << 10;
 
@@ -60,7 +61,16 @@ impl DirectWriter {
     pub fn drain(&mut self) -> Result<(), DiskError> {
         let (buffer, end) = (aligned(&mut self.storage), self.filled.next_multiple_of(BLOCK_BYTES));
         buffer[self.filled..end].fill(0);
-        self.file.file.write_all_at(&buffer[..end], self.start).during("write", &self.file.path)?;
+        let OsFile { file, path, .. } = &self.file;
+        let write = || file.write_all_at(&buffer[..end], self.start);
+        match write() {
+            // This device or file system wants larger blocks, and says so only now.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                fcntl_setfl(file, OFlags::empty()).map_err(Into::into).and_then(|()| write())
+            }
+            written => written,
+        }
+        .during("write", path)?;
         let whole = self.filled - self.filled % BLOCK_BYTES;
         buffer.copy_within(whole..self.filled, 0);
         (self.start, self.filled) = (self.start + whole as u64, self.filled - whole);

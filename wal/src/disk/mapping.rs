@@ -21,7 +21,7 @@ const RESIDENT_STEP: usize = 1 << 20;
 const LARGEST_STORE: usize = 4 << 10;
 /// From the first record longer than this, the rest of the file is written past the page cache,
 /// unless flushes are skipped.
-const LARGEST_CACHED: usize = 32 << 10;
+pub(crate) const LARGEST_CACHED: usize = 32 << 10;
 
 /// A mapped file of an [`OsDisk`](super::OsDisk).
 #[derive(Debug)]

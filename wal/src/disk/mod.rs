@@ -8,6 +8,7 @@ mod os;
 use std::io;
 use std::path::PathBuf;
 
+pub(crate) use mapping::LARGEST_CACHED;
 pub use memory::MemDisk;
 pub use os::{DirectoryLock, Flushing, OsDisk};
 
