@@ -91,12 +91,14 @@ impl State {
         Some(QuotaText { nodes, bytes, ..QuotaText::default() }.to_string())
     }
 
-    /// The nearest path at or above `path` that has limits. The root can have none.
+    /// The nearest path at or above `path` that has both of a quota's nodes, and its limits. The root can have none.
     fn nearest_limits<'p>(&self, path: &'p [u8]) -> Option<(&'p [u8], Node<'_>)> {
         let ends = (1..=path.len()).filter(|&end| path.get(end).is_none_or(|&byte| byte == b'/'));
         let shadows = ends.map(|end| (&path[..end], [path::QUOTA, &path[..end]].concat()));
         let limits_in = |shadow: Vec<u8>| {
-            self.tree.find(&[&shadow, &b"/"[..], QuotaText::LIMITS_NODE.as_bytes()].concat())
+            let child =
+                |name: &str| self.tree.find(&[&shadow, &b"/"[..], name.as_bytes()].concat());
+            child(QuotaText::LIMITS_NODE).filter(|_| child(QuotaText::USAGE_NODE).is_some())
         };
         shadows
             .take_while(|(_, shadow)| self.tree.find(shadow).is_some())
