@@ -29,8 +29,8 @@ pub(super) struct Leader {
     pub handing_over: Option<(ServerId, Uptime)>,
     /// When this server learned that it no longer votes.
     dismissed: Option<Uptime>,
-    /// Up to here, a follower may commit before this server hears of it.
-    delegated: Zxid,
+    /// How far each follower may commit before this server hears of it, even if it has left since.
+    delegated: BTreeMap<ServerId, Zxid>,
     round: u64,
     asked_token: Option<u64>,
     unconfirmed: Vec<Asked>,
@@ -64,7 +64,7 @@ impl Leader {
             renewed: BTreeMap::new(),
             handing_over: None,
             dismissed: None,
-            delegated: Zxid::ZERO,
+            delegated: BTreeMap::new(),
             round: 0,
             asked_token: None,
             unconfirmed: Vec::new(),
@@ -179,7 +179,7 @@ impl Leader {
     fn ask(&mut self, member: &Member, by: ServerId, token: u64) {
         let at = member.now.uptime;
         self.renewed.insert(by, at);
-        let (committed, delegated) = (member.history.committed, self.delegated);
+        let (committed, delegated) = (member.history.committed, self.most_delegated());
         self.unconfirmed.push(Asked { by, token, at, committed, delegated, round: self.round + 1 });
     }
 
@@ -285,11 +285,15 @@ impl Leader {
         Ok(())
     }
 
+    fn most_delegated(&self) -> Zxid {
+        self.delegated.values().copied().max().unwrap_or(Zxid::ZERO)
+    }
+
     /// Spares a follower whose clients wait the round trip of its acknowledgement and the commit.
     fn delegate_commit(&mut self, member: &mut Member) {
         let (me, flushed) = (member.id(), member.history.durable);
 
-        if flushed <= member.history.committed.max(self.delegated)
+        if flushed <= member.history.committed.max(self.most_delegated())
             || !member.roster.view.pending.is_empty()
         {
             return;
@@ -301,7 +305,7 @@ impl Leader {
                 && member.is_quorum(|other| other == me || other == id)
             {
                 learner.awaits_answers = flushed < member.history.last();
-                self.delegated = flushed;
+                self.delegated.insert(id, flushed);
                 member.send(id, Message::CommitOnFlush(flushed));
             }
         }
@@ -318,13 +322,19 @@ impl Leader {
             // Whoever asked was following at that moment, which is all that a probe would show.
             let has_answered = |id, learner: &Learner| id == by || learner.probed_round >= round;
             // A follower acknowledges what it has committed by itself before it answers a probe.
-            let has_reported = |id| {
+            // That alone does not commit it here, if a change of membership has been proposed since.
+            let has_committed_no_more = |id| {
                 self.learners.get(&id).is_some_and(|l| {
-                    has_answered(id, l) && l.acknowledged >= l.sync_point && member.is_sound(id)
+                    has_answered(id, l)
+                        && member.is_sound(id)
+                        && l.acknowledged >= l.sync_point
+                        && l.acknowledged.min(delegated) <= committed
                 })
             };
-            let knows_all_commits = committed >= delegated
-                || member.roster.current().voters().all(|id| id == member.id() || has_reported(id));
+            let knows_all_commits = self
+                .delegated
+                .iter()
+                .all(|(&id, &zxid)| zxid.min(delegated) <= committed || has_committed_no_more(id));
             let confirmed = knows_all_commits && self.has_quorum(member, true, has_answered);
             if !confirmed
                 || (by == member.id() && applied.zxid < then.max(delegated.min(committed)))

@@ -258,3 +258,24 @@ fn a_wiped_server_does_not_take_its_short_file_for_every_voter() {
     assert!(world.finds(0, "/w0"));
     world.finish();
 }
+
+#[test]
+fn a_sync_shows_what_a_follower_committed_by_itself_just_before_a_change() {
+    let (mut world, [leader, follower, other]) = ensemble(dynamic(1), 0);
+    let [writer, operator, reader] = [follower, leader, other].map(|at| world.client_of(at));
+    let log = |server| Actor::Server(server, Thread::Log);
+    world.run_for(ms(50));
+    [follower, other, 3].into_iter().for_each(|server| world.env.agenda.hold(log(server)));
+    world.send(writer, [Call::create("/w")]);
+    world.run_for(ms(20));
+    world.ask(operator, &[(3, VOTER)]);
+    world.run_for(ms(20));
+    world.env.agenda.release(log(follower));
+    assert!(world.answer(writer).unwrap().outcome.is_ok());
+
+    world.send(reader, [Call::Sync, Call::get("/w")]);
+    world.run_for(ms(100));
+    [other, 3].into_iter().for_each(|server| world.env.agenda.release(log(server)));
+    assert!(world.answer(reader).unwrap().outcome.is_ok());
+    world.finish();
+}

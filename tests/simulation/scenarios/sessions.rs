@@ -159,3 +159,17 @@ fn a_leader_that_serves_nobody_lets_its_sessions_move_or_expire() {
     (0..3).for_each(|server| world.kill(server));
     world.finish();
 }
+
+#[test]
+fn reads_go_on_while_one_server_is_down_and_a_write_waits_for_the_other_followers_disk() {
+    let (mut world, [leader, follower, other]) = ensemble(Shape::plain(3), 0);
+    let [writer, reader] = [follower, leader].map(|at| world.client_of(at));
+    world.stop(other);
+    world.env.agenda.hold(Actor::Server(follower, Thread::Log));
+    world.send(writer, [Call::create("/w")]);
+    world.run_for(ms(4000));
+    world.succeed(reader, Call::Sync);
+    world.env.agenda.release(Actor::Server(follower, Thread::Log));
+    assert!(world.answer(writer).unwrap().outcome.is_ok());
+    world.finish();
+}
