@@ -20,8 +20,8 @@ const RESIDENT_STEP: usize = 1 << 20;
 /// length a system call is cheaper; it reaches the same pages, so one flush covers both.
 const LARGEST_STORE: usize = 4 << 10;
 /// From the first record longer than this, the rest of the file is written past the page cache,
-/// unless flushes are skipped.
-pub(crate) const LARGEST_CACHED: usize = 32 << 10;
+/// unless flushes are skipped. A log of shorter ones stays cached, and so replays sooner.
+pub(crate) const LARGEST_CACHED: usize = 160 << 10;
 
 /// A mapped file of an [`OsDisk`](super::OsDisk).
 #[derive(Debug)]
