@@ -49,7 +49,7 @@ impl<'a> Reader<'a> {
         self.0.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read<T: Decode<'a>>(&mut self) -> Result<T, Malformed> {
         T::decode(self)
     }

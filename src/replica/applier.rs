@@ -2,9 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Stop;
 use super::local_sessions::LocalSessions;
 use super::outbox::{Asker, Outbox};
-use super::{Stop, lookahead_of, txns_of};
+use super::txns::groups_of;
 use crate::config::ServerId;
 use crate::message::{Delivery, Exchange, Notice, SocketId};
 use crate::proto::{OpCode, Put, Reader, Request, RequestHeader, SessionId, Write, put_reply};
@@ -95,11 +96,11 @@ impl Applier<'_> {
     }
 
     pub fn apply(&mut self, batch: &Batch) -> Result<(), Stop> {
-        let mut lookahead = lookahead_of(batch);
-        for txn in txns_of(batch) {
-            lookahead.step(self.state.tree());
-            let (stamp, txn) = txn.map_err(|_| Stop::MalformedBatch(batch.last))?;
-            self.apply_txn(stamp, &txn)?;
+        let mut groups = groups_of(batch);
+        while let Some(group) =
+            groups.next(self.state).map_err(|_| Stop::MalformedBatch(batch.last))?
+        {
+            group.iter().try_for_each(|(stamp, txn)| self.apply_txn(*stamp, txn))?;
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ mod service;
 mod settings;
 mod snapshotter;
 pub mod storage;
+mod txns;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -22,15 +23,15 @@ pub use meter::Measurements;
 pub use proposer::BatchSizes;
 pub use settings::Settings;
 pub use snapshotter::{SnapshotPolicy, SnapshotRecord};
+pub use txns::txns_of;
 
 use crate::clock::{Now, Uptime};
 use crate::config::{Membership, ServerId};
 use crate::message::{Exchange, ExchangeHandle, SocketId, SocketOp};
-use crate::proto::{Malformed, Reader, Zxid};
-use crate::state::{Diverged, Stamp, State, Txn, TxnBody};
-use crate::tree::Lookahead;
+use crate::proto::Zxid;
+use crate::state::{Diverged, State};
 use crate::zab::link::Identity;
-use crate::zab::{Batch, Checkpoint, Effect, Fault, Fetched, HandOverError, LogOp, Recovered, Zab};
+use crate::zab::{Checkpoint, Effect, Fault, Fetched, HandOverError, LogOp, Recovered, Zab};
 use applier::{Applier, Mail};
 use links::Links;
 use meter::Meter;
@@ -42,22 +43,6 @@ use storage::{FileJob, FileResult, LogJob};
 
 /// The write lock is given up after about this much of batches and replies, to let reads in.
 const APPLY_BYTES: usize = 512 * 1024;
-
-/// Each transaction of a batch, with its zxid and time.
-pub fn txns_of(batch: &Batch) -> impl Iterator<Item = Result<(Stamp, Txn<'_>), Malformed>> {
-    let mut reader = Reader::new(batch.payload());
-    batch.zxids().map(move |zxid| Ok((Stamp { zxid, unix_ms: batch.unix_ms }, reader.read()?)))
-}
-
-fn lookahead_of(batch: &Batch) -> Lookahead<impl Iterator<Item = Option<&[u8]>>> {
-    Lookahead::new(txns_of(batch).map(|txn| match txn {
-        Ok((_, Txn { body: TxnBody::Change(change), .. })) => Some(change.path()),
-        Ok((_, Txn { body: TxnBody::Multi(changes), .. })) => {
-            changes.iter().next().map(|first| first.path())
-        }
-        _ => None,
-    }))
-}
 
 /// Why the server must stop rather than serve what may be wrong.
 #[derive(Debug, thiserror::Error)]

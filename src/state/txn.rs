@@ -165,7 +165,7 @@ impl Txn<'_> {
 }
 
 impl<'a> Decode<'a> for Txn<'a> {
-    #[inline]
+    #[inline(always)]
     fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let origin = ServerId(reader.read()?);
         let header = TxnHeader { origin, session: reader.read()?, xid: reader.read()? };
@@ -240,7 +240,7 @@ impl<'a> Change<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode_tagged(tag: u8, reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let path = reader.read()?;
         Ok(match tag {

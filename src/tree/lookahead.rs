@@ -7,7 +7,7 @@ use std::hint::black_box;
 
 use super::{NodeId, Tree};
 
-const GROUP: usize = 32;
+pub const LOOKAHEAD_GROUP: usize = 32;
 /// For fewer, the extra pass costs more than it saves.
 const SMALLEST_GROUP: usize = 4;
 
@@ -26,23 +26,23 @@ impl<'p, I: Iterator<Item = Option<&'p [u8]>>> Lookahead<I> {
     #[inline]
     pub fn step(&mut self, tree: &Tree) {
         if self.lead == 0 {
-            self.lead = GROUP;
+            self.lead = LOOKAHEAD_GROUP;
             self.warm(tree);
         }
         self.lead -= 1;
     }
 
     fn warm(&mut self, tree: &Tree) {
-        let mut hashes = [0; GROUP];
+        let mut hashes = [0; LOOKAHEAD_GROUP];
         let mut count = 0;
-        for path in self.paths.by_ref().take(GROUP).flatten() {
+        for path in self.paths.by_ref().take(LOOKAHEAD_GROUP).flatten() {
             hashes[count] = tree.hasher.key(path).hash;
             count += 1;
         }
         if count < SMALLEST_GROUP {
             return;
         }
-        let mut nodes = [NodeId::ROOT; GROUP];
+        let mut nodes = [NodeId::ROOT; LOOKAHEAD_GROUP];
         let nodes = &mut nodes[..count];
         for (node, hash) in nodes.iter_mut().zip(hashes) {
             *node = tree.index.find(hash, |_| true).unwrap_or(NodeId::ROOT);

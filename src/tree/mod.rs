@@ -20,7 +20,7 @@ use foldhash::fast::FixedState;
 pub use acls::{AclId, SharedAcl};
 pub use builder::{Disconnected, TreeBuilder};
 pub use index::{PathHasher, PathKey};
-pub use lookahead::Lookahead;
+pub use lookahead::{LOOKAHEAD_GROUP, Lookahead};
 pub use node::{Lifetime, Node, NodeId, NodeImage, digest_of};
 
 use crate::proto::{Acl, SessionId, Zxid, path};

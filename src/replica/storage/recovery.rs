@@ -17,7 +17,7 @@ use super::snapshots::{UNFINISHED, list_snapshots, load_snapshot, snapshot_name}
 use super::{Disks, FileWorker, LogWriter, StorageError, promise_file};
 use crate::config::{Membership, ServerId};
 use crate::proto::Zxid;
-use crate::replica::{lookahead_of, txns_of};
+use crate::replica::txns::groups_of;
 use crate::state::State;
 use crate::tree::PathHasher;
 use crate::zab::{Batch, Checkpoint, Promise, Recovered, Standing, membership_in};
@@ -159,11 +159,9 @@ pub fn batch_of(record: Record<'_>) -> Result<Batch, StorageError> {
 
 /// After an error the state holds part of the batch, and is of no use.
 pub(super) fn apply_batch(state: &mut State, batch: &Batch) -> Result<(), StorageError> {
-    let mut lookahead = lookahead_of(batch);
-    for txn in txns_of(batch) {
-        lookahead.step(state.tree());
-        let (stamp, txn) = txn.map_err(|_| StorageError::Malformed(batch.last))?;
-        state.apply(stamp, &txn, &mut (), None)?;
+    let mut groups = groups_of(batch);
+    while let Some(group) = groups.next(state).map_err(|_| StorageError::Malformed(batch.last))? {
+        group.iter().try_for_each(|(stamp, txn)| state.apply(*stamp, txn, &mut (), None))?;
     }
     Ok(())
 }
