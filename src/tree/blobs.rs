@@ -4,11 +4,14 @@
 //! dense: a freed cell is filled with the class's last one, which is why a cell names its owner.
 //! Memory therefore follows the data exactly, however values change in size.
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::NodeId;
 use super::arena::Arena;
 
 const OWNER_BYTES: usize = 4;
-const CELLS_PER_CHUNK: usize = 512;
+/// Enough that what the allocator adds to a chunk is mostly whole pages, which are never touched.
+const CELLS_PER_CHUNK: usize = 2048;
 /// Cell sizes rise in fine steps up to here, then in coarse ones.
 const FINE_LIMIT: usize = 256;
 const FINE_STEP: usize = 8;
@@ -19,7 +22,14 @@ const LARGEST_CELL: usize = 1024;
 pub(super) struct Blobs {
     /// Indexed by cell size over `FINE_STEP`.
     classes: Vec<Class>,
-    large: Arena<Box<[u8]>>,
+    large: Arena<Large>,
+}
+
+#[derive(Default)]
+struct Large {
+    bytes: Box<[u8]>,
+    /// Kept, so that replacing a blob need not fetch all of the old one from memory.
+    hash: u64,
 }
 
 #[derive(Default, Clone)]
@@ -58,7 +68,8 @@ impl Blobs {
 
     pub fn insert(&mut self, owner: NodeId, name: &[u8], data: &[u8]) -> u32 {
         let Some(size) = cell_size(name.len() + data.len()) else {
-            return self.large.insert([name, data].concat().into());
+            let bytes = [name, data].concat().into_boxed_slice();
+            return self.large.insert(Large { hash: xxh3_64(&bytes), bytes });
         };
         let class = &mut self.classes[size / FINE_STEP];
         let handle = class.cells;
@@ -101,15 +112,30 @@ impl Blobs {
 
     #[inline]
     pub fn get(&self, handle: u32, len: usize) -> &[u8] {
-        let Some(size) = cell_size(len) else { return &self.large[handle] };
+        let Some(size) = cell_size(len) else { return &self.large[handle].bytes };
         let (chunk, offset) = locate(handle, size);
         &self.classes[size / FINE_STEP].chunks[chunk][offset + OWNER_BYTES..][..len]
     }
 
     #[inline]
-    pub fn get_mut(&mut self, handle: u32, len: usize) -> &mut [u8] {
-        let Some(size) = cell_size(len) else { return &mut self.large[handle] };
+    pub fn hash(&self, handle: u32, len: usize) -> u64 {
+        match cell_size(len) {
+            Some(_) => xxh3_64(self.get(handle, len)),
+            None => self.large[handle].hash,
+        }
+    }
+
+    /// Replaces what follows the name. The new length must [fit](Self::fits).
+    #[inline]
+    pub fn set_data(&mut self, handle: u32, name_len: usize, data: &[u8]) {
+        let Some(size) = cell_size(name_len + data.len()) else {
+            let large = &mut self.large[handle];
+            large.bytes[name_len..].copy_from_slice(data);
+            large.hash = xxh3_64(&large.bytes);
+            return;
+        };
         let (chunk, offset) = locate(handle, size);
-        &mut self.classes[size / FINE_STEP].chunks[chunk][offset + OWNER_BYTES..][..len]
+        let cell = &mut self.classes[size / FINE_STEP].chunks[chunk][offset + OWNER_BYTES..];
+        cell[name_len..][..data.len()].copy_from_slice(data);
     }
 }

@@ -1,7 +1,7 @@
 //! Assembles a tree from nodes that arrive in any order.
 
 use super::node::Slot;
-use super::{AclTable, Index, NodeId, NodeImage, PathHasher, Tree};
+use super::{AclTable, Index, LOOKAHEAD_GROUP, NodeId, NodeImage, PathHasher, Tree};
 use crate::proto::path;
 
 /// The nodes do not form one tree under one root.
@@ -43,6 +43,11 @@ impl TreeBuilder {
         self.tree.allocate(image)
     }
 
+    /// Frees a node's data, and leaves its share of the digest. Such a tree is only fit to be checked.
+    pub fn drop_data(&mut self, id: NodeId) {
+        self.tree.store_data(id, None);
+    }
+
     /// Call once for each node that [`add`](Self::add) returned.
     pub fn link(&mut self, child: NodeId, parent: NodeId) {
         self.tree.link(child, parent);
@@ -58,6 +63,8 @@ impl TreeBuilder {
         tree.account_for(NodeId::ROOT, path::ROOT.len());
 
         let mut path = Vec::new();
+        // Indexed in groups, so that the cache misses overlap.
+        let mut unindexed = Vec::with_capacity(LOOKAHEAD_GROUP);
         let (mut reached, mut bytes) = (0, 0);
         let mut open =
             vec![Directory { id: NodeId::ROOT, next_child: 0, path_len: 0, reached, bytes }];
@@ -79,9 +86,13 @@ impl TreeBuilder {
             if node.children().len() > 0 {
                 open.push(Directory { id, next_child: 0, path_len: path.len(), reached, bytes });
             }
-            tree.index.insert(tree.hasher.key(&path).hash, id);
+            unindexed.push((tree.hasher.key(&path).hash, id));
+            if unindexed.len() == LOOKAHEAD_GROUP {
+                unindexed.drain(..).for_each(|(hash, id)| tree.index.insert(hash, id));
+            }
             tree.account_for(id, path.len());
         }
+        unindexed.into_iter().for_each(|(hash, id)| tree.index.insert(hash, id));
         if reached as usize + 1 == tree.node_count() { Ok(tree) } else { Err(Disconnected) }
     }
 }

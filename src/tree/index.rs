@@ -44,14 +44,33 @@ fn spread(tag: u32) -> u64 {
     u64::from(tag) << 32 | u64::from(tag)
 }
 
+/// The last shard gets twice the share of the first. Tables double as they grow, so equal ones
+/// would all grow at once, and then all be half empty.
+#[inline]
+const fn shard_of(bits: u16) -> usize {
+    const ONE: u64 = 1 << 16;
+    let fraction = bits as u64;
+    (fraction * (4 * ONE - fraction) * SHARDS as u64 / (3 * ONE * ONE)) as usize
+}
+
+/// Each shard's share of the nodes, in 65,536ths.
+const SHARES: [usize; SHARDS] = {
+    let (mut shares, mut bits) = ([0; SHARDS], 0);
+    while bits < 1 << 16 {
+        shares[shard_of(bits as u16)] += 1;
+        bits += 1;
+    }
+    shares
+};
+
 #[inline]
 fn shard_and_tag(hash: u64) -> (usize, u32) {
-    ((hash >> 32) as usize % SHARDS, hash as u32)
+    (shard_of((hash >> 48) as u16), hash as u32)
 }
 
 impl Index {
     pub fn with_capacity(nodes: usize) -> Self {
-        Self(Box::new(std::array::from_fn(|_| HashTable::with_capacity(nodes / SHARDS))))
+        Self(Box::new(SHARES.map(|share| HashTable::with_capacity((nodes * share) >> 16))))
     }
 
     #[inline]

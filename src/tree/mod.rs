@@ -190,24 +190,14 @@ impl Tree {
     ) {
         self.digest -= self.node(id).content_digest();
         self.highest_counter = self.highest_counter.max(version);
-        let bytes = data.unwrap_or_default();
         let slot = &mut self.slots[id.0];
-        let (old_blob, old_len) = (slot.blob, slot.blob_len());
-        let name_len = slot.name_len as usize;
-        let new_len = name_len + bytes.len();
         (slot.version, slot.mzxid, slot.mtime) = (version, zxid, time);
-        slot.data_len = stored_len(data);
-        if Blobs::fits(old_len, new_len) {
-            self.blobs.get_mut(old_blob, new_len)[name_len..].copy_from_slice(bytes);
-        } else {
-            let name = self.blobs.get(old_blob, old_len)[..name_len].to_vec();
-            slot.blob = self.blobs.insert(id, &name, bytes);
-            self.free_blob(old_blob, old_len);
+        let (parent, growth) = (slot.parent, len_of(data) - slot.data_len.max(0));
+        self.store_data(id, data);
+        if growth != 0 && id != NodeId::ROOT {
+            self.count_descendants(parent, 0, growth);
         }
-        if new_len != old_len && id != NodeId::ROOT {
-            self.count_descendants(self.slots[id.0].parent, 0, new_len as i32 - old_len as i32);
-        }
-        self.payload_bytes = self.payload_bytes + new_len as u64 - old_len as u64;
+        self.payload_bytes = self.payload_bytes.strict_add_signed(growth.into());
         self.digest += self.node(id).content_digest();
     }
 
@@ -220,7 +210,7 @@ impl Tree {
         });
     }
 
-    /// Stores a node, as yet without a parent, an index entry or a share of the digest.
+    /// Stores a node, as yet without a parent or an index entry.
     fn allocate(&mut self, image: NodeImage<'_>) -> NodeId {
         let id = NodeId(self.slots.insert(Slot::default()));
         self.fill(id, image);
@@ -242,6 +232,7 @@ impl Tree {
             data_len: stored_len(image.data),
             ..Slot::default()
         };
+        self.digest += self.node(id).content_digest();
         if (lifetime, pzxid, aversion, children_created)
             == (Lifetime::Persistent, image.czxid, 0, 0)
         {
@@ -262,6 +253,21 @@ impl Tree {
         };
     }
 
+    #[inline]
+    fn store_data(&mut self, id: NodeId, data: Option<&[u8]>) {
+        let bytes = data.unwrap_or_default();
+        let slot = &mut self.slots[id.0];
+        let (old_blob, old_len, name_len) = (slot.blob, slot.blob_len(), slot.name_len as usize);
+        slot.data_len = stored_len(data);
+        if Blobs::fits(old_len, name_len + bytes.len()) {
+            self.blobs.set_data(old_blob, name_len, bytes);
+        } else {
+            let name = self.blobs.get(old_blob, old_len)[..name_len].to_vec();
+            slot.blob = self.blobs.insert(id, &name, bytes);
+            self.free_blob(old_blob, old_len);
+        }
+    }
+
     fn link(&mut self, id: NodeId, parent: NodeId) {
         let siblings = &mut self.extra_mut(parent).children;
         let position = siblings.len() as u32;
@@ -270,10 +276,11 @@ impl Tree {
         (slot.parent, slot.position) = (parent, position);
     }
 
+    /// Adds what depends on the node's place.
     fn account_for(&mut self, id: NodeId, path_len: usize) {
         let node = self.node(id);
-        let payload = path_len + node.data().map_or(0, <[u8]>::len);
-        self.digest += Wrapping(node.content_digest()) + Wrapping(node.structure_digest());
+        let payload = path_len + node.data_len() as usize;
+        self.digest += node.structure_digest();
         self.payload_bytes += payload as u64;
     }
 

@@ -1,7 +1,5 @@
 //! How a node is laid out, and the view through which it is read.
 
-use xxhash_rust::xxh3::xxh3_64;
-
 use super::{AclId, SharedAcl, Tree};
 use crate::proto::{Acl, Decode, Malformed, Put, Reader, SessionId, Stat, Zxid, path};
 
@@ -333,7 +331,7 @@ impl<'t> Node<'t> {
     pub(super) fn content_digest(self) -> u64 {
         let slot = self.slot;
         digest_of([
-            xxh3_64(self.blob()),
+            self.tree.blobs.hash(slot.blob, slot.blob_len()),
             u64::from(slot.name_len) << 32 | u64::from(slot.data_len as u32),
             slot.czxid.0,
             slot.mzxid.0,
