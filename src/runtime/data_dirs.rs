@@ -8,6 +8,8 @@ use zabra_wal::{DirectoryLock, Disk, DiskError, Flushing, OsDisk};
 
 use super::failure::Failure;
 use super::random;
+use super::server::Ending;
+use super::workers::start_reclaimer;
 use crate::config::Config;
 use crate::proto::Zxid;
 use crate::replica::storage::{
@@ -45,11 +47,12 @@ impl From<TakeoverError> for Failure {
 }
 
 impl DataDirs {
-    pub fn lock(config: &Config) -> Result<Self, Failure> {
+    pub fn lock(config: &Config, ending: &Ending) -> Result<Self, Failure> {
         check_presence(config)?;
         let flushing = if config.force_sync { Flushing::Durable } else { Flushing::Skipped };
         let open = |path: &Path| {
-            let disk = OsDisk::new(path, flushing)?;
+            let mut disk = OsDisk::new(path, flushing)?;
+            start_reclaimer(&mut disk, ending.clone())?;
             match disk.lock() {
                 Err(error) if error.cause.kind() == ErrorKind::WouldBlock => {
                     Err(Failure::Locked(path.to_owned()))

@@ -13,6 +13,7 @@ mod inspect;
 #[cfg(feature = "kerberos")]
 mod kerberos;
 mod mailbox;
+mod memory;
 mod net;
 mod peers;
 mod port;

@@ -87,7 +87,7 @@ pub(super) fn run(config: Config) -> Result<(), Failure> {
     let secret = read_secret(&config)?;
     let tls = Contexts::load(&config)?;
     super::cli::log_notices(&tls.review(&config));
-    let directories = DataDirs::lock(&config)?;
+    let directories = DataDirs::lock(&config, &ending)?;
     if !directories.has_room() {
         tracing::error!(
             "the disk of {:?} or {:?} is full; waiting for room",
@@ -114,6 +114,7 @@ pub(super) fn run(config: Config) -> Result<(), Failure> {
     let (nodes, zxid) = (opened.state.tree().node_count(), opened.state.zxid());
     tracing::info!("recovered {nodes} nodes, up to {zxid}, in {:.0?}", began.elapsed());
 
+    super::memory::start_trimmer()?;
     let running = start(Arc::new(config), opened, secret, entrances, audit.as_ref(), &ending)?;
     audit.iter_mut().for_each(AuditLog::record_start);
     // Not waiting for a quorum, which the first unit of an ensemble would never get.

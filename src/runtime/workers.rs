@@ -1,4 +1,4 @@
-//! The threads that wait for the disk: the log's, its housekeeper's, and the one for snapshots.
+//! The threads that wait for the disk: for the log, its segments, snapshots and removed files.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -20,8 +20,10 @@ use crate::replica::storage::{FileJob, FileWorker, LogJob, LogWriter, StorageErr
 const QUEUED_LOG_JOBS: usize = 4096;
 const SEAL_AFTER: Duration = Duration::from_millis(100);
 const SLOW_FLUSH: Duration = Duration::from_secs(1);
-/// Between deletions, and between steps of filling the next segment, which then takes a second.
+/// Between steps of filling the next segment, which then takes a second.
 const FILL_PAUSE: Duration = Duration::from_millis(8);
+/// Between steps of freeing a removed file, which then goes at up to a GiB a second.
+const RECLAIM_PAUSE: Duration = Duration::from_millis(1);
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
 
 struct LogQueue {
@@ -129,10 +131,10 @@ fn start_housekeeper(ending: Ending) -> Result<flume::Sender<Housekeeper<OsDisk>
     let (sender, orders) = flume::bounded::<Housekeeper<OsDisk>>(1);
     spawn("zabra-segments", move || {
         let keep_house = |housekeeper: Housekeeper<OsDisk>| {
-            housekeeper.run_paced(|| thread::sleep(FILL_PAUSE))?;
+            housekeeper.run()?;
             while housekeeper.fill_step()? {
                 if orders.recv_timeout(FILL_PAUSE).is_ok() {
-                    housekeeper.run_paced(|| thread::sleep(FILL_PAUSE))?;
+                    housekeeper.run()?;
                 }
             }
             Ok::<_, StorageError>(())
@@ -151,6 +153,16 @@ fn start_housekeeper(ending: Ending) -> Result<flume::Sender<Housekeeper<OsDisk>
         }
     })?;
     Ok(sender)
+}
+
+pub(super) fn start_reclaimer(disk: &mut OsDisk, ending: Ending) -> Result<(), Failure> {
+    let reclaimer = disk.reclaim_gradually();
+    spawn("zabra-reclaim", move || {
+        if let Err(error) = reclaimer.run(|| thread::sleep(RECLAIM_PAUSE)) {
+            ending.fail(Failure::Storage(error.into()));
+        }
+    })
+    .map(drop)
 }
 
 /// The queue needs no bound of its own: the replica has only a few jobs of each kind under way.

@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::SnapshotError;
-use crate::proto::{Malformed, Put, Reader};
+use crate::proto::{Malformed, Reader};
 
 const MAGIC: &[u8; 8] = b"ZABRASNP";
 const VERSION: u32 = 1;
@@ -15,18 +15,52 @@ pub const HEADER: &[u8; 16] = b"ZABRASNP\0\0\0\x01\xff\xff\xff\xfe";
 const BLOCK_HEADER_BYTES: usize = 16;
 /// LZ4 cannot do better, so a block that claims to is refused before anything is allocated.
 const MAX_RATIO: usize = 256;
+/// After a block that shrinks by less than an eighth, this many are not compressed.
+const SKIPPED_BLOCKS: u32 = 15;
 
-/// Makes one block of a slice of records.
-pub fn pack(slice: &[u8]) -> Vec<u8> {
-    let packed = lz4_flex::block::compress(slice);
-    let mut block = Vec::with_capacity(BLOCK_HEADER_BYTES + packed.len());
-    block.put_u64(0);
-    block.put_u32(packed.len() as u32);
-    block.put_u32(slice.len() as u32);
-    block.put_raw(&packed);
-    let checksum = xxh3_64(&block[8..]);
-    block[..8].copy_from_slice(&checksum.to_be_bytes());
-    block
+/// Makes a block of each slice of records.
+#[derive(Default)]
+pub struct Packer {
+    /// Only ever grows, so that it need not be cleared for each block.
+    buffer: Vec<u8>,
+    blocks_to_skip: u32,
+}
+
+impl Packer {
+    pub fn pack(&mut self, slice: &[u8]) -> &[u8] {
+        let room = BLOCK_HEADER_BYTES + lz4_flex::block::get_maximum_output_size(slice.len());
+        self.buffer.resize(room.max(self.buffer.len()), 0);
+        let (header, body) = self.buffer.split_at_mut(BLOCK_HEADER_BYTES);
+        let packed_len = if self.blocks_to_skip > 0 {
+            self.blocks_to_skip -= 1;
+            store_into(slice, body)
+        } else {
+            let len = lz4_flex::block::compress_into(slice, body).expect("it has room for any");
+            if len > slice.len() - slice.len() / 8 {
+                self.blocks_to_skip = SKIPPED_BLOCKS;
+            }
+            len
+        };
+        header[8..12].copy_from_slice(&(packed_len as u32).to_be_bytes());
+        header[12..].copy_from_slice(&(slice.len() as u32).to_be_bytes());
+        let block = &mut self.buffer[..BLOCK_HEADER_BYTES + packed_len];
+        let checksum = xxh3_64(&block[8..]);
+        block[..8].copy_from_slice(&checksum.to_be_bytes());
+        block
+    }
+}
+
+/// Writes an LZ4 block that is one run of literals, and returns its length.
+fn store_into(plain: &[u8], out: &mut [u8]) -> usize {
+    out[0] = (plain.len().min(15) as u8) << 4;
+    let mut start = 1;
+    if let Some(rest) = plain.len().checked_sub(15) {
+        start += rest / 255 + 1;
+        out[1..start].fill(255);
+        out[start - 1] = (rest % 255) as u8;
+    }
+    out[start..][..plain.len()].copy_from_slice(plain);
+    start + plain.len()
 }
 
 /// Takes a file's bytes in pieces of any size, and gives back its slices.

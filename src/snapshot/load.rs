@@ -21,6 +21,7 @@ struct Contents {
     unlinked: Vec<(NodeId, NodeId)>,
     imported: Option<Zxid>,
     end: Option<(Zxid, u64)>,
+    keeps_data: bool,
 }
 
 impl Loader {
@@ -33,8 +34,16 @@ impl Loader {
             unlinked: Vec::new(),
             imported: None,
             end: None,
+            keeps_data: true,
         };
         Self { unpacker: Unpacker::default(), contents }
+    }
+
+    /// Checks as much, in a fraction of the memory. The state's nodes then have no data.
+    #[must_use]
+    pub fn without_data(mut self) -> Self {
+        self.contents.keeps_data = false;
+        self
     }
 
     /// Takes the file's next bytes.
@@ -87,6 +96,9 @@ impl Contents {
                     }
                     node
                 };
+                if !self.keeps_data {
+                    self.tree.drop_data(node);
+                }
                 if has_children {
                     self.parents.insert(slot, node);
                 }

@@ -1,6 +1,6 @@
 //! State to bytes and back, a slice at a time.
 //!
-//! A [`Capture`] turns a changing state into slices of records. [`pack`] makes each slice a
+//! A [`Capture`] turns a changing state into slices of records. A [`Packer`] makes each slice a
 //! compressed, checksummed block; a file is [`HEADER`] and then the blocks. A [`Loader`] turns the
 //! file back into the state. `docs/data-format.md` gives the layout.
 
@@ -11,7 +11,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-pub use block::{HEADER, Unpacker, pack};
+pub use block::{HEADER, Packer, Unpacker};
 pub use capture::Capture;
 pub use load::Loader;
 

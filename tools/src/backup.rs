@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use ureq::http::Method;
 use zabra::proto::Zxid;
 use zabra::replica::storage::{Backup, Until, back_up};
-use zabra_wal::{Disk, DiskFile, OsDisk};
+use zabra_wal::{DirectWriter, Disk, OsDisk};
 
 use crate::connection::Connection;
 use crate::live::http::{HttpPort, SNAPSHOT_TIMEOUT};
@@ -40,7 +40,7 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Verdict> {
     ensure!(file.is_file() || !file.exists(), "{file:?} is not a regular file; name another");
     let (disk, name) = directory_and_name(file)?;
     let draft = format!("{name}.{}.tmp", std::process::id());
-    let write = || -> Result<Backup> {
+    let write = || -> Result<_> {
         match &arguments.data_dir {
             Some(data_dir) => {
                 let (data_dir, log_dir) = (data_dir.clone(), arguments.log_dir.clone());
@@ -48,15 +48,14 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Verdict> {
             }
             None => download(connection, &disk, &draft)?,
         }
-        let backup = Backup::read(&disk, &draft, path_hasher(), Until::End)
+        let checked = Backup::check(&disk, &draft, path_hasher(), Until::End)
             .context("the copy is not sound; try again, or back up another server")?;
         disk.rename(&draft, &name)?;
         disk.sync()?;
-        Ok(backup)
+        Ok(checked)
     };
-    let backup = write().inspect_err(|_| drop(disk.remove(&draft)))?;
-    let (nodes, bytes) = (backup.state.tree().node_count(), file.metadata()?.len());
-    let span = span(&backup);
+    let (coverage, nodes) = write().inspect_err(|_| drop(disk.remove(&draft)))?;
+    let (bytes, span) = (file.metadata()?.len(), span(coverage));
     writeln!(io::stdout(), "Wrote and verified {file:?}: {nodes} nodes, {bytes} bytes. {span}.")?;
     Ok(Verdict::Sound)
 }
@@ -65,10 +64,11 @@ pub fn run(arguments: &Arguments, connection: &Connection) -> Result<Verdict> {
 fn download(connection: &Connection, disk: &OsDisk, name: &str) -> Result<()> {
     let members = survey(connection, DEFAULT_TIMEOUT)?;
     let port = HttpPort::of(leader(&members)?, connection)?;
-    let mut file = disk.create(name)?.cursor();
+    let mut file = DirectWriter::new(disk.create(name)?);
     let mut body = port.send(Method::GET, "snapshot", SNAPSHOT_TIMEOUT)?.into_body().into_reader();
     io::copy(&mut body, &mut file).context("the download is unfinished")?;
-    Ok(file.file.sync()?)
+    file.finish()?;
+    Ok(())
 }
 
 fn copy_files(

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use zabra::proto::Zxid;
-use zabra::replica::storage::{Backup, Disks, LOG_DIRECTORY, STATE_DIRECTORY, Until, restore};
+use zabra::replica::storage::{
+    Backup, Coverage, Disks, LOG_DIRECTORY, Point, STATE_DIRECTORY, Until, restore,
+};
 use zabra_wal::{Disk, Options};
 
 use crate::location::{claim, directory_and_name};
@@ -48,16 +50,17 @@ pub fn run(arguments: &Arguments) -> Result<Verdict> {
     ensure!(file.is_file(), "there is no file {file:?}; name one that `zabractl backup` wrote");
     let until = to_zxid.map(Until::Zxid).or(to_time.map(Until::UnixMs)).unwrap_or(Until::End);
     let (disk, name) = directory_and_name(file)?;
-    let backup = Backup::read(&disk, &name, path_hasher(), until)?;
-    check_reach(&backup, until)?;
-    let (span, point) = (span(&backup), place(backup.reached.zxid, backup.reached.unix_ms));
     let mut out = io::stdout();
     if data_dirs.is_empty() {
+        let (coverage, _) = Backup::check(&disk, &name, path_hasher(), until)?;
+        let (span, point) = (span(coverage), point_reached(coverage, until)?);
         writeln!(out, "{file:?} is sound. {span}. To restore it to {point}, name a DATA_DIR.")?;
         return Ok(Verdict::Sound);
     }
 
-    let epoch = choose_epoch(*epoch, backup.last.epoch(), Timestamp::now().as_second())?;
+    let backup = Backup::read(&disk, &name, path_hasher(), until)?;
+    let point = point_reached(backup.coverage, until)?;
+    let epoch = choose_epoch(*epoch, backup.coverage.last.epoch(), Timestamp::now().as_second())?;
     let ephemerals = backup.state.tree().ephemeral_count();
     let state = backup.state.into_origin();
     // Every directory is claimed before any is written.
@@ -82,7 +85,7 @@ pub fn run(arguments: &Arguments) -> Result<Verdict> {
 }
 
 /// What a backup can be restored to, as a sentence without its stop.
-pub fn span(backup: &Backup) -> String {
+pub fn span(backup: Coverage) -> String {
     let (first, last) = (backup.first, backup.last);
     match (backup.first_unix_ms, backup.taken_unix_ms) {
         (Some(from), Some(to)) => format!(
@@ -94,11 +97,8 @@ pub fn span(backup: &Backup) -> String {
     }
 }
 
-fn place(zxid: Zxid, unix_ms: Option<i64>) -> String {
-    unix_ms.map_or(zxid.to_string(), |time| format!("{zxid} ({})", time_text(time)))
-}
-
-fn check_reach(backup: &Backup, until: Until) -> Result<()> {
+/// Names the point, or refuses one that the backup does not reach.
+fn point_reached(backup: Coverage, until: Until) -> Result<String> {
     let is_within = match until {
         Until::End => true,
         Until::Zxid(zxid) => (backup.first..=backup.last).contains(&zxid),
@@ -111,7 +111,8 @@ fn check_reach(backup: &Backup, until: Until) -> Result<()> {
         "the backup does not reach that point. {}; choose within that, or use another backup",
         span(backup)
     );
-    Ok(())
+    let Point { zxid, unix_ms } = backup.reached;
+    Ok(unix_ms.map_or(zxid.to_string(), |time| format!("{zxid} ({})", time_text(time))))
 }
 
 /// Nobody knows how many elections followed the backup, or which epoch an earlier restore took.

@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use crate::disk::BLOCK_BYTES;
 use crate::format::{Cut, Manifest, SegmentHeader, segment_name};
 use crate::{Disk, DiskError, DiskFile, Error, Options, SegmentInfo};
 
@@ -71,15 +72,10 @@ impl<D: Disk> Housekeeper<D> {
     ///
     /// A failure leaves the log sound. If it was a flush that failed, distrust the disk.
     pub fn run(&self) -> Result<(), Error> {
-        self.run_paced(|| {})
-    }
-
-    /// Like [`run`](Self::run), with a call of `pause` after each deletion, which holds up the device.
-    pub fn run_paced(&self, pause: impl Fn()) -> Result<(), Error> {
         if std::mem::replace(&mut self.stock().running, true) {
             return Ok(());
         }
-        let result = self.do_chores(pause);
+        let result = self.do_chores();
         self.stock().running = false;
         result
     }
@@ -114,7 +110,7 @@ impl<D: Disk> Housekeeper<D> {
         Ok(true)
     }
 
-    fn do_chores(&self, pause: impl Fn()) -> Result<(), Error> {
+    fn do_chores(&self) -> Result<(), Error> {
         // One chore a turn, so that the next segment never waits behind a long run of removals.
         loop {
             let stock = self.stock();
@@ -134,7 +130,6 @@ impl<D: Disk> Housekeeper<D> {
             } else {
                 drop(stock);
                 self.remove_surplus()?;
-                pause();
             }
         }
     }
@@ -206,7 +201,10 @@ impl<D: Disk> Housekeeper<D> {
         let ready = self.stock().prepared.take_if(|prepared| prepared.bytes >= bytes);
         let header = match ready {
             Some(header) => header,
-            None => self.make(bytes.max(self.options.min_segment_bytes).next_multiple_of(512))?.0,
+            None if bytes <= self.options.min_segment_bytes => {
+                self.make(self.options.min_segment_bytes)?.0
+            }
+            None => self.make(bytes.next_multiple_of(BLOCK_BYTES as u64))?.0,
         };
         let mut stock = self.stock();
         stock.last_taken = header.number;

@@ -40,7 +40,8 @@ mod survey;
 mod tail;
 
 pub use disk::{
-    DirectoryLock, Disk, DiskError, DiskFile, FileCursor, Flushing, Mapping, MemDisk, OsDisk,
+    DirectWriter, DirectoryLock, Disk, DiskError, DiskFile, FileCursor, Flushing, Mapping, MemDisk,
+    OsDisk, Reclaimer,
 };
 pub use error::{Damage, DamageKind, Error};
 pub use format::{FORMAT_VERSION, MAX_PAYLOAD_BYTES, is_log_file};

@@ -41,7 +41,7 @@ fn assert_survives_a_snapshot(state: &State, hasher: PathHasher) {
     let (mut capture, mut loader) = (Capture::begin(state), Loader::new(hasher));
     loader.feed(snapshot::HEADER).unwrap();
     while let Some(slice) = capture.next_slice(state) {
-        loader.feed(&snapshot::pack(&slice)).unwrap();
+        loader.feed(snapshot::Packer::default().pack(&slice)).unwrap();
     }
     assert!(loader.finish().is_ok_and(|copy| copy.is_imported()));
 }

@@ -6,7 +6,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 use zabra::config::ServerId;
 use zabra::proto::{List, Password, Put, SessionId, Zxid};
-use zabra::snapshot::{Capture, HEADER, Loader, SnapshotError, pack};
+use zabra::snapshot::{Capture, HEADER, Loader, Packer, SnapshotError};
 use zabra::state::{Session, Sessions, State};
 use zabra::tree::{NodeImage, TreeBuilder};
 use zabra_wal::Disk;
@@ -104,7 +104,7 @@ pub fn file(input: &mut Input<'_>, state: &State) -> Vec<u8> {
             input.mangle(&mut slice);
         }
         // The first eight bytes are the checksum of the rest.
-        let mut block = pack(&slice).split_off(8);
+        let mut block = Packer::default().pack(&slice)[8..].to_vec();
         input.rarely_mangle(&mut block);
         file.put_u64(xxh3_64(&block));
         file.put_raw(&block);

@@ -8,7 +8,6 @@ use super::recovery::batch_of;
 use super::snapshots::{Draft, list_snapshots, read_whole, snapshot_name};
 use super::{Disks, StorageError, promise_file};
 use crate::proto::{Put, Zxid};
-use crate::snapshot::pack;
 use crate::zab::{Batch, Standing};
 
 /// Laid out like a snapshot's header, and followed by the same kind of blocks.
@@ -90,9 +89,7 @@ struct Writer<F> {
 
 impl<F: DiskFile> Writer<F> {
     fn new(file: F) -> Result<Self, StorageError> {
-        let mut draft = Draft::new(file);
-        draft.append(HEADER)?;
-        Ok(Self { draft, records: Vec::new() })
+        Ok(Self { draft: Draft::new(file, HEADER)?, records: Vec::new() })
     }
 
     fn copy<D: Disk>(
@@ -137,7 +134,7 @@ impl<F: DiskFile> Writer<F> {
         self.records.put_u8(tag);
         self.records.put_bytes(bytes);
         if self.records.len() >= BLOCK_BYTES {
-            self.draft.append(&pack(&self.records))?;
+            self.draft.append(&self.records)?;
             self.records.clear();
         }
         Ok(())
@@ -147,7 +144,8 @@ impl<F: DiskFile> Writer<F> {
         self.records.put_u8(tag::END);
         self.records.put_u64(last.0);
         self.records.put_i64(unix_ms);
-        self.draft.append(&pack(&self.records))?;
-        Ok(self.draft.file.sync()?)
+        self.draft.append(&self.records)?;
+        self.draft.finish()?;
+        Ok(())
     }
 }

@@ -104,6 +104,7 @@ impl<D: Disk> CatchUp<D> {
         let mut bytes = vec![0; self.fetch_bytes];
         let len = file.read_at(offset, &mut bytes)?;
         bytes.truncate(len);
+        file.move_past(offset..offset + len as u64);
         let is_last = len < self.fetch_bytes;
         if !is_last {
             let offset = offset + len as u64;

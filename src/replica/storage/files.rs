@@ -1,17 +1,15 @@
 //! The background thread's work: writing, receiving and purging snapshots, and catch-up reads.
 
-use zabra_wal::{Disk, DiskFile};
+use zabra_wal::{DirectWriter, Disk};
 
 use super::catch_up::CatchUp;
-use super::snapshots::{Draft, incoming_name, list_snapshots, snapshot_name, unusable};
+use super::snapshots::{DRAFT_NAME, Draft, incoming_name, list_snapshots, snapshot_name, unusable};
 use super::{Disks, RecoveryOptions, StorageError};
 use crate::proto::Zxid;
 use crate::snapshot::{self, Loader};
 use crate::state::State;
 use crate::tree::PathHasher;
 use crate::zab::{Chunk, Fetch, Fetched};
-
-pub(super) const DRAFT_NAME: &str = "snapshot.tmp";
 
 pub enum FileJob {
     /// The next slice of the snapshot under way, or the first of a new one.
@@ -51,7 +49,7 @@ pub enum FileResult {
 
 struct Incoming<F> {
     attempt: u64,
-    draft: Draft<F>,
+    writer: DirectWriter<F>,
     loader: Loader,
 }
 
@@ -116,21 +114,19 @@ impl<D: Disk> FileWorker<D> {
     }
 
     fn write_slice(&mut self, slice: &[u8]) -> Result<Draft<D::File>, StorageError> {
-        let mut draft = self.draft.take().unwrap_or_else(|| {
-            let mut draft = Draft::new(self.disk.create(DRAFT_NAME)?);
-            draft.append(snapshot::HEADER)?;
-            Ok(draft)
-        })?;
-        draft.append(&snapshot::pack(slice))?;
+        let mut draft = self
+            .draft
+            .take()
+            .unwrap_or_else(|| Ok(Draft::new(self.disk.create(DRAFT_NAME)?, snapshot::HEADER)?))?;
+        draft.append(slice)?;
         Ok(draft)
     }
 
     fn publish(&mut self, zxid: Zxid) -> Result<Zxid, StorageError> {
-        let draft = self.draft.take().expect("a snapshot has at least one slice")?;
-        draft.file.sync()?;
+        let len = self.draft.take().expect("a snapshot has at least one slice")?.finish()?;
         self.disk.rename(DRAFT_NAME, &snapshot_name(zxid))?;
         self.disk.sync()?;
-        tracing::debug!("took a snapshot of {} bytes at {zxid}", draft.len);
+        tracing::debug!("took a snapshot of {len} bytes at {zxid}");
 
         // Counting from the one just written, a sound snapshot is always among those kept.
         let mut snapshots = list_snapshots(&self.disk)?;
@@ -149,20 +145,20 @@ impl<D: Disk> FileWorker<D> {
                 if let Some(abandoned) = abandoned {
                     self.remove(&incoming_name(abandoned.attempt));
                 }
-                let draft = Draft::new(self.disk.create(&name)?);
-                Incoming { attempt, draft, loader: Loader::new(self.hasher) }
+                let writer = DirectWriter::new(self.disk.create(&name)?);
+                Incoming { attempt, writer, loader: Loader::new(self.hasher) }
             }
         };
-        let Incoming { draft, loader, .. } = &mut incoming;
-        loader.feed(&chunk.bytes).map_err(|cause| unusable(&draft.file, cause))?;
-        draft.append(&chunk.bytes)?;
+        let Incoming { writer, loader, .. } = &mut incoming;
+        loader.feed(&chunk.bytes).map_err(|cause| unusable(writer.file(), cause))?;
+        writer.append(&chunk.bytes)?;
         if !chunk.is_last {
             self.incoming = Some(incoming);
             return Ok(FileResult::ChunkStored { attempt });
         }
-        let Incoming { draft, loader, .. } = incoming;
-        let state = loader.finish().map_err(|cause| unusable(&draft.file, cause))?;
-        draft.file.sync()?;
+        let Incoming { writer, loader, .. } = incoming;
+        let state = loader.finish().map_err(|cause| unusable(writer.file(), cause))?;
+        writer.finish()?;
         Ok(FileResult::SnapshotStored { attempt, state: Box::new(state) })
     }
 

@@ -21,7 +21,7 @@ pub use backup::{BackupError, Copied, back_up};
 pub use files::{FileJob, FileResult, FileWorker};
 pub use log_writer::{LogJob, LogWriter};
 pub use recovery::{Opened, RecoveryOptions, batch_of, recover};
-pub use restore::{Backup, Point, RestoreError, Until, restore};
+pub use restore::{Backup, Coverage, Point, RestoreError, Until, restore};
 pub use salvage::{Loss, Salvage};
 pub use snapshots::{load_snapshot, snapshot_name, snapshot_zxid};
 pub use takeover::{Course, RECEIPT, Takeover, TakeoverError};

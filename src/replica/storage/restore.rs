@@ -6,8 +6,7 @@ use bytes::Bytes;
 use zabra_wal::{Disk, Log};
 
 use super::backup::{HEADER, tag};
-use super::salvage::write_snapshot;
-use super::snapshots::{load_snapshot, read_whole};
+use super::snapshots::{load_with, read_whole, write_snapshot};
 use super::{Disks, StorageError, promise_file};
 use crate::proto::{Malformed, Reader, Zxid};
 use crate::replica::txns_of;
@@ -50,9 +49,15 @@ pub struct Point {
 
 /// A backup that has been read to its end and found sound.
 pub struct Backup {
-    /// As far as was asked for, but no earlier than `first`.
+    /// As far as was asked for, but no earlier than [`Coverage::first`].
     pub state: State,
-    /// Where `state` is.
+    pub coverage: Coverage,
+}
+
+/// What a backup can be restored to.
+#[derive(Debug, Clone, Copy)]
+pub struct Coverage {
+    /// Where the state that was asked for is.
     pub reached: Point,
     /// The earliest place that can be restored.
     pub first: Zxid,
@@ -71,13 +76,35 @@ impl Backup {
         hasher: PathHasher,
         until: Until,
     ) -> Result<Self, RestoreError> {
+        Self::read_with(disk, name, &|| Loader::new(hasher), hasher, until)
+    }
+
+    /// Like [`read`](Self::read), in a fraction of the memory. Also returns the number of nodes.
+    pub fn check(
+        disk: &impl Disk,
+        name: &str,
+        hasher: PathHasher,
+        until: Until,
+    ) -> Result<(Coverage, usize), RestoreError> {
+        let outline =
+            Self::read_with(disk, name, &|| Loader::new(hasher).without_data(), hasher, until)?;
+        Ok((outline.coverage, outline.state.tree().node_count()))
+    }
+
+    fn read_with(
+        disk: &impl Disk,
+        name: &str,
+        new_loader: &dyn Fn() -> Loader,
+        hasher: PathHasher,
+        until: Until,
+    ) -> Result<Self, RestoreError> {
         let path = disk.path(name);
         match disk.read_file(name, HEADER.len())? {
             Some(header) if header == HEADER => {}
             Some(header) if header != snapshot::HEADER => {
                 return Err(RestoreError::Unrecognised(path));
             }
-            _ => return Ok(Self::at(load_snapshot(disk, name, hasher)?)),
+            _ => return Ok(Self::at(load_with(disk, name, new_loader())?)),
         }
         let damaged = |cause| RestoreError::Damaged { path: path.clone(), cause };
         let mut replay =
@@ -87,11 +114,11 @@ impl Backup {
             // The unpacker knows only a snapshot's header, which takes the place of this one.
             let header = std::mem::take(&mut header);
             [header, &bytes[header.len().min(bytes.len())..]].into_iter().try_for_each(|bytes| {
-                unpacker.feed(bytes, |records| replay.take(records, hasher)).map_err(damaged)
+                unpacker.feed(bytes, |records| replay.take(records, new_loader)).map_err(damaged)
             })
         })?;
         unpacker.finish().map_err(damaged)?;
-        match replay.backup.taken_unix_ms {
+        match replay.backup.coverage.taken_unix_ms {
             Some(_) => Ok(replay.backup),
             None => Err(damaged(unpacker.damaged("it ends early"))),
         }
@@ -100,7 +127,9 @@ impl Backup {
     fn at(state: State) -> Self {
         let zxid = state.zxid();
         let reached = Point { zxid, unix_ms: None };
-        Self { state, reached, first: zxid, first_unix_ms: None, last: zxid, taken_unix_ms: None }
+        let coverage =
+            Coverage { reached, first: zxid, first_unix_ms: None, last: zxid, taken_unix_ms: None };
+        Self { state, coverage }
     }
 }
 
@@ -113,7 +142,7 @@ struct Replay {
 }
 
 impl Replay {
-    fn take(&mut self, records: &[u8], hasher: PathHasher) -> Result<(), Malformed> {
+    fn take(&mut self, records: &[u8], new_loader: &dyn Fn() -> Loader) -> Result<(), Malformed> {
         let mut reader = Reader::new(records);
         while !reader.is_empty() {
             let tag = reader.read::<u8>()?;
@@ -121,16 +150,16 @@ impl Replay {
                 self.backup = Backup::at(loader.finish().map_err(|_| Malformed)?);
             }
             match tag {
-                _ if self.backup.taken_unix_ms.is_some() => return Err(Malformed),
-                tag::SNAPSHOT_PIECE if self.backup.last == Zxid::ZERO => {
-                    let loader = self.loader.get_or_insert_with(|| Loader::new(hasher));
+                _ if self.backup.coverage.taken_unix_ms.is_some() => return Err(Malformed),
+                tag::SNAPSHOT_PIECE if self.backup.coverage.last == Zxid::ZERO => {
+                    let loader = self.loader.get_or_insert_with(new_loader);
                     loader.feed(reader.read()?).map_err(|_| Malformed)?;
                 }
                 tag::BATCH => {
                     self.apply(&Batch::decode(Bytes::copy_from_slice(reader.read()?))?)?
                 }
-                tag::END if reader.read() == Ok(self.backup.last) => {
-                    self.backup.taken_unix_ms = Some(reader.read()?);
+                tag::END if reader.read() == Ok(self.backup.coverage.last) => {
+                    self.backup.coverage.taken_unix_ms = Some(reader.read()?);
                 }
                 _ => return Err(Malformed),
             }
@@ -139,11 +168,11 @@ impl Replay {
     }
 
     fn apply(&mut self, batch: &Batch) -> Result<(), Malformed> {
-        let backup = &mut self.backup;
-        if std::mem::replace(&mut backup.last, batch.last) != batch.previous {
+        let Backup { state, coverage } = &mut self.backup;
+        if std::mem::replace(&mut coverage.last, batch.last) != batch.previous {
             return Err(Malformed);
         }
-        backup.first_unix_ms.get_or_insert(batch.unix_ms);
+        coverage.first_unix_ms.get_or_insert(batch.unix_ms);
         for txn in txns_of(batch) {
             let (stamp, txn) = txn?;
             self.is_past |= match self.until {
@@ -152,8 +181,8 @@ impl Replay {
                 Until::UnixMs(unix_ms) => stamp.unix_ms > unix_ms,
             };
             if !self.is_past {
-                backup.state.apply(stamp, &txn, &mut (), None).map_err(|_| Malformed)?;
-                backup.reached = Point { zxid: stamp.zxid, unix_ms: Some(stamp.unix_ms) };
+                state.apply(stamp, &txn, &mut (), None).map_err(|_| Malformed)?;
+                coverage.reached = Point { zxid: stamp.zxid, unix_ms: Some(stamp.unix_ms) };
             }
         }
         Ok(())

@@ -4,14 +4,12 @@
 //! at any point, a server either refuses to start or has all of it, and a second salvage keeps the
 //! same history.
 
-use zabra_wal::{Disk, DiskFile, Log, Remains};
+use zabra_wal::{Disk, Log, Remains};
 
-use super::files::DRAFT_NAME;
 use super::recovery::{SET_ASIDE, apply_batch, batch_of, newest_snapshot};
-use super::snapshots::{Draft, list_snapshots, snapshot_name, snapshot_zxid};
+use super::snapshots::{list_snapshots, snapshot_name, snapshot_zxid, write_snapshot};
 use super::{Audit, Disks, StorageError, promise_file};
 use crate::proto::Zxid;
-use crate::snapshot::{self, Capture};
 use crate::state::State;
 use crate::tree::PathHasher;
 use crate::zab::{Promise, Standing};
@@ -167,16 +165,4 @@ fn replay(
             return Ok(None);
         }
     }
-}
-
-pub(super) fn write_snapshot(disk: &impl Disk, state: &State) -> Result<(), StorageError> {
-    let mut draft = Draft::new(disk.create(DRAFT_NAME)?);
-    draft.append(snapshot::HEADER)?;
-    let mut capture = Capture::begin(state);
-    while let Some(slice) = capture.next_slice(state) {
-        draft.append(&snapshot::pack(&slice))?;
-    }
-    draft.file.sync()?;
-    disk.rename(DRAFT_NAME, &snapshot_name(state.zxid()))?;
-    Ok(disk.sync()?)
 }

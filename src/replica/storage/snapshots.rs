@@ -1,18 +1,17 @@
 //! Snapshot files: their names, and reading and writing them.
 
-use zabra_wal::{Disk, DiskError, DiskFile};
+use zabra_wal::{DirectWriter, Disk, DiskError, DiskFile};
 
 use super::StorageError;
 use crate::proto::Zxid;
-use crate::snapshot::{Loader, SnapshotError, Unpacker};
+use crate::snapshot::{self, Capture, Loader, Packer, SnapshotError, Unpacker};
 use crate::state::State;
 use crate::tree::PathHasher;
 
 /// Marks a file that is not whole yet. A start removes them.
 pub(super) const UNFINISHED: &str = ".tmp";
+pub(super) const DRAFT_NAME: &str = "snapshot.tmp";
 const READ_BYTES: usize = 256 * 1024;
-/// Flushing as it goes keeps a large file from holding up the log's flushes at its end.
-const FLUSH_EVERY_BYTES: u64 = 512 << 10;
 
 pub fn snapshot_name(zxid: Zxid) -> String {
     format!("snapshot-{:016x}.snap", zxid.0)
@@ -40,7 +39,15 @@ pub fn load_snapshot(
     name: &str,
     hasher: PathHasher,
 ) -> Result<State, StorageError> {
-    let (file, mut loader) = (disk.open(name)?, Loader::new(hasher));
+    load_with(disk, name, Loader::new(hasher))
+}
+
+pub(super) fn load_with(
+    disk: &impl Disk,
+    name: &str,
+    mut loader: Loader,
+) -> Result<State, StorageError> {
+    let file = disk.open(name)?;
     read_whole(&file, |bytes| loader.feed(bytes).map_err(|cause| unusable(&file, cause)))?;
     let state = loader.finish().map_err(|cause| unusable(&file, cause))?;
     if snapshot_zxid(name).is_some_and(|named| named != state.zxid()) {
@@ -72,29 +79,42 @@ pub(super) fn read_whole<E: From<DiskError>>(
     for offset in (0..size).step_by(READ_BYTES) {
         let len = file.read_at(offset, &mut buffer)?;
         take(&buffer[..len])?;
+        file.move_past(offset..offset + len as u64);
     }
     Ok(())
 }
 
-/// A snapshot file that is being written.
+/// Writes all of `state` as a snapshot, while no server runs on the directory.
+pub(super) fn write_snapshot(disk: &impl Disk, state: &State) -> Result<(), StorageError> {
+    let mut draft = Draft::new(disk.create(DRAFT_NAME)?, snapshot::HEADER)?;
+    let mut capture = Capture::begin(state);
+    while let Some(slice) = capture.next_slice(state) {
+        draft.append(&slice)?;
+    }
+    draft.finish()?;
+    disk.rename(DRAFT_NAME, &snapshot_name(state.zxid()))?;
+    Ok(disk.sync()?)
+}
+
+/// A snapshot or a backup that is being written.
 pub(super) struct Draft<F> {
-    pub file: F,
-    pub len: u64,
-    flushed: u64,
+    writer: DirectWriter<F>,
+    packer: Packer,
 }
 
 impl<F: DiskFile> Draft<F> {
-    pub fn new(file: F) -> Self {
-        Self { file, len: 0, flushed: 0 }
+    pub fn new(file: F, header: &[u8]) -> Result<Self, DiskError> {
+        let mut writer = DirectWriter::new(file);
+        writer.append(header)?;
+        Ok(Self { writer, packer: Packer::default() })
     }
 
-    pub fn append(&mut self, bytes: &[u8]) -> Result<(), StorageError> {
-        self.file.write_at(self.len, bytes)?;
-        self.len += bytes.len() as u64;
-        if self.len - self.flushed >= FLUSH_EVERY_BYTES {
-            self.file.sync()?;
-            self.flushed = self.len;
-        }
-        Ok(())
+    pub fn append(&mut self, slice: &[u8]) -> Result<(), DiskError> {
+        self.writer.append(self.packer.pack(slice))
+    }
+
+    /// Makes it durable, and returns its length.
+    pub fn finish(self) -> Result<u64, DiskError> {
+        self.writer.finish()
     }
 }

@@ -13,8 +13,7 @@ use std::path::PathBuf;
 
 use zabra_wal::{Disk, DiskError, Log};
 
-use super::salvage::write_snapshot;
-use super::snapshots::{UNFINISHED, snapshot_zxid};
+use super::snapshots::{UNFINISHED, snapshot_zxid, write_snapshot};
 use super::{Disks, FileWorker, LogWriter, Opened, RecoveryOptions, StorageError, promise_file};
 use crate::proto::Zxid;
 use crate::zab::{Checkpoint, Promise, Recovered, Standing};

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use tokio::fs::File;
+use tokio::io::AsyncRead;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::io::InspectReader;
+use zabra_wal::{Disk, DiskFile, OsDisk};
 
 use super::WAITERS;
 use crate::admin::{Activity, Server};
@@ -88,7 +91,7 @@ impl Operations {
     }
 
     /// Takes a snapshot that holds all that is applied now. Returns its zxid, file and size.
-    pub async fn snapshot(&self) -> Result<(Zxid, File, u64), Refusal> {
+    pub async fn snapshot(&self) -> Result<(Zxid, impl AsyncRead + use<>, u64), Refusal> {
         let config = &self.inspector.config;
         if !config.http.allows_snapshots {
             return Err(Refusal::unavailable("admin.snapshot.enabled is false on this server"));
@@ -115,9 +118,14 @@ impl Operations {
             }
         };
         let open = async {
-            let path = config.data_dir.join(STATE_DIRECTORY).join(snapshot_name(zxid));
-            let file = File::open(path).await?;
+            let disk = OsDisk::existing(config.data_dir.join(STATE_DIRECTORY));
+            let file = File::open(disk.path(&snapshot_name(zxid))).await?;
             let size = file.metadata().await?.len();
+            let (cached, mut offset) = (disk.open(&snapshot_name(zxid)).ok(), 0);
+            let file = InspectReader::new(file, move |bytes| {
+                cached.iter().for_each(|it| it.move_past(offset..offset + bytes.len() as u64));
+                offset += bytes.len() as u64;
+            });
             std::io::Result::Ok((zxid, file, size))
         };
         open.await.map_err(|error| failure(format!("cannot read the snapshot: {error}")))

@@ -19,7 +19,7 @@ use super::actions::{Operations, Refusal};
 use crate::admin::{COMMANDS, Command, Denial, METRICS_TYPE, Server, authorize};
 use crate::config::ServerId;
 
-const STREAMED_BYTES: usize = 256 * 1024;
+const STREAMED_BYTES: usize = 1 << 20;
 const NO_RESTORE: &str = "restoring one running member would let it serve a different tree from \
                           the others; stop the servers and use `zabractl restore`";
 

@@ -1,4 +1,4 @@
-//! The write-only file mapping, and all of this crate's `unsafe`.
+//! The write-only file mapping.
 //!
 //! No reference into the mapping is ever made, so nothing that another process does to the file
 //! can break an assumption of the compiler's.
@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use memmap2::{Advice, MmapRaw, UncheckedAdvice};
 
-use super::direct::DirectWriter;
+use super::direct::{BLOCK_BYTES, DirectWriter};
 use super::os::{Flushing, OsFile};
 use super::{DiskError, DiskFile, During, Mapping};
 
@@ -31,12 +31,12 @@ pub struct OsMapping {
     resident_from: usize,
     written_since_flush: bool,
     /// Once set, it takes every write, so that no cached page is dirtied behind it.
-    direct: Option<DirectWriter>,
+    direct: Option<DirectWriter<OsFile>>,
 }
 
 impl OsMapping {
     pub(super) fn new(file: OsFile) -> Result<Self, DiskError> {
-        let map = MmapRaw::map_raw(&file.file).during("map", &file.path)?;
+        let map = MmapRaw::map_raw(&*file.file).during("map", &file.path)?;
         // Reading ahead of a page that is not cached would make large folios.
         map.advise(Advice::Random).during("map", &file.path)?;
         Ok(Self { map, file, resident_from: 0, written_since_flush: false, direct: None })
@@ -73,12 +73,13 @@ impl Mapping for OsMapping {
         if body.len() > LARGEST_CACHED
             && self.direct.is_none()
             && self.file.flushing == Flushing::Durable
+            && self.map.len().is_multiple_of(BLOCK_BYTES)
         {
-            self.direct = DirectWriter::open(&self.file, offset)?;
+            self.direct = Some(DirectWriter::resume(self.file.clone(), offset)?);
         }
         for (offset, bytes) in [(offset, head), (offset + head.len() as u64, body)] {
             match &mut self.direct {
-                Some(direct) => direct.write(offset, bytes)?,
+                Some(direct) => direct.write_at(offset, bytes)?,
                 None if body.len() > LARGEST_STORE => self.file.write_small_at(offset, bytes)?,
                 // SAFETY: the assertion keeps the target inside the mapping, which is writable,
                 // and `bytes` cannot overlap it because the mapping lends no slices.

@@ -4,13 +4,17 @@ mod direct;
 mod mapping;
 mod memory;
 mod os;
+mod reclaim;
 
 use std::io;
 use std::path::PathBuf;
 
+pub(crate) use direct::BLOCK_BYTES;
+pub use direct::DirectWriter;
 pub(crate) use mapping::LARGEST_CACHED;
 pub use memory::MemDisk;
 pub use os::{DirectoryLock, Flushing, OsDisk};
+pub use reclaim::Reclaimer;
 
 /// One directory. Clones share it. A change of names is durable only after [`Disk::sync`], and a
 /// change to a file's contents only after [`DiskFile::sync`] or [`Mapping::flush`].
@@ -87,8 +91,18 @@ pub trait DiskFile: Send + Sized + 'static {
         pieces.try_for_each(|(offset, piece)| self.write_at(offset, piece))
     }
 
+    /// Like [`write_at`](Self::write_at), but past the page cache if the system can do that with
+    /// this offset, length and address.
+    fn write_uncached_at(&self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
+        self.write_at(offset, bytes)
+    }
+
     /// Hints that this part of the file will soon be read or mapped.
     fn prefetch(&self, _range: std::ops::Range<u64>) {}
+
+    /// Hints that a pass from front to back has just read this part. A long file then goes through
+    /// a little of the page cache, and does not fill it.
+    fn move_past(&self, _range: std::ops::Range<u64>) {}
 
     /// Reads or writes the file as a stream, from its start.
     fn cursor(self) -> FileCursor<Self> {

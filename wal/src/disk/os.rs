@@ -6,21 +6,26 @@ use std::num::NonZeroU64;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
 
-use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate};
+use rustix::fs::{Advice, FallocateFlags, OFlags, fadvise, fallocate, fcntl_setfl};
 use rustix::io::Errno;
 
 use super::mapping::OsMapping;
+use super::reclaim::{self, Reclaimer};
 use super::{Disk, DiskError, DiskFile, During};
 
 /// Linux cuts one request down to the device's read-ahead, which by default is this.
 const PREFETCH_STEP: NonZeroU64 = NonZeroU64::new(128 << 10).unwrap();
+/// A pass over a file drops it from the page cache in steps of this size.
+const UNCACHING_STEP: u64 = 4 << 20;
 
 /// A directory of the operating system. What it creates, only the owner can read.
 #[derive(Clone, Debug)]
 pub struct OsDisk {
     directory: Arc<Path>,
     flushing: Flushing,
+    removed: Option<SyncSender<File>>,
 }
 
 /// Whether flushes reach the device.
@@ -48,12 +53,19 @@ impl OsDisk {
         for parent in directory.ancestors().skip(1).take(missing) {
             sync_directory(parent, flushing)?;
         }
-        Ok(Self { directory: directory.into(), flushing })
+        Ok(Self { directory: directory.into(), flushing, removed: None })
     }
 
     /// A directory as it stands; this touches nothing. For readers.
     pub fn existing(directory: impl AsRef<Path>) -> Self {
-        Self { directory: directory.as_ref().into(), flushing: Flushing::Durable }
+        Self { directory: directory.as_ref().into(), flushing: Flushing::Durable, removed: None }
+    }
+
+    /// From now on the room of removed files is freed by the result, which needs a thread to run on.
+    pub fn reclaim_gradually(&mut self) -> Reclaimer {
+        let (removed, reclaimer) = Reclaimer::new(Self { removed: None, ..self.clone() });
+        self.removed = Some(removed);
+        reclaimer
     }
 
     /// Takes the directory's advisory lock, or fails with [`io::ErrorKind::WouldBlock`].
@@ -78,7 +90,7 @@ impl OsDisk {
     ) -> Result<OsFile, DiskError> {
         let path = self.path(name);
         let file = options.read(true).open(&path).during(action, &path)?;
-        Ok(OsFile { file, path, flushing: self.flushing })
+        Ok(OsFile { file: file.into(), path, flushing: self.flushing })
     }
 }
 
@@ -130,7 +142,13 @@ impl Disk for OsDisk {
 
     fn remove(&self, name: &str) -> Result<(), DiskError> {
         let path = self.path(name);
-        fs::remove_file(&path).during("remove", &path)
+        let held = self.removed.as_ref().and_then(|queue| Some((queue, reclaim::hold(&path)?)));
+        fs::remove_file(&path).during("remove", &path)?;
+        if let Some((queue, file)) = held {
+            // Closing it frees it at once, which is right if the reclaimer cannot keep up.
+            let _ = queue.try_send(file);
+        }
+        Ok(())
     }
 
     fn sync(&self) -> Result<(), DiskError> {
@@ -139,9 +157,9 @@ impl Disk for OsDisk {
 }
 
 /// An open file of an [`OsDisk`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct OsFile {
-    pub(super) file: File,
+    pub(super) file: Arc<File>,
     pub(super) path: PathBuf,
     pub(super) flushing: Flushing,
 }
@@ -155,7 +173,7 @@ impl DiskFile for OsFile {
 
     fn size(&self) -> Result<u64, DiskError> {
         // Not `stat`: once asked for a file's times, Linux journals them at the very next write.
-        (&self.file).seek(SeekFrom::End(0)).during("measure", &self.path)
+        (&*self.file).seek(SeekFrom::End(0)).during("measure", &self.path)
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize, DiskError> {
@@ -172,6 +190,23 @@ impl DiskFile for OsFile {
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
         self.file.write_all_at(bytes, offset).during("write", &self.path)
+    }
+
+    fn write_uncached_at(&self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
+        if self.flushing == Flushing::Durable && fcntl_setfl(&self.file, OFlags::DIRECT).is_ok() {
+            let written = self.write_at(offset, bytes);
+            fcntl_setfl(&self.file, OFlags::empty())
+                .map_err(Into::into)
+                .during("write", &self.path)?;
+            // A device or file system that wants other alignment says so only now.
+            if !written
+                .as_ref()
+                .is_err_and(|error| error.cause.kind() == io::ErrorKind::InvalidInput)
+            {
+                return written;
+            }
+        }
+        self.write_at(offset, bytes)
     }
 
     fn allocate(&self, bytes: u64) -> Result<(), DiskError> {
@@ -194,6 +229,12 @@ impl DiskFile for OsFile {
         for offset in range.step_by(PREFETCH_STEP.get() as usize) {
             // Only a hint: an unreadable page shows when it is read.
             let _ = fadvise(&self.file, offset, Some(PREFETCH_STEP), Advice::WillNeed);
+        }
+    }
+
+    fn move_past(&self, range: std::ops::Range<u64>) {
+        if range.start / UNCACHING_STEP != range.end / UNCACHING_STEP {
+            let _ = fadvise(&self.file, 0, NonZeroU64::new(range.end), Advice::DontNeed);
         }
     }
 

@@ -8,7 +8,7 @@ use std::thread;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use zabra_wal::{Disk, DiskFile, Flushing, Log, Options, OsDisk, Reader};
+use zabra_wal::{DirectWriter, Disk, DiskFile, Flushing, Log, Options, OsDisk, Reader};
 
 use crate::support::*;
 
@@ -168,4 +168,51 @@ fn records_of_every_size_read_back_while_the_log_is_written_and_after() {
         log = opened.unwrap().unwrap().0;
         assert_eq!(count, lengths.len());
     }
+}
+
+#[test]
+fn a_direct_writer_leaves_exactly_what_it_was_given() {
+    let (_root, disk) = new_disk(Flushing::Durable);
+    let mut random = ChaCha8Rng::seed_from_u64(0);
+    for len in [0, 1, 4096, 512 << 10, (512 << 10) + 1, 1_300_000] {
+        let bytes: Vec<u8> = (0..len).map(|_| random.random()).collect();
+        let mut writer = DirectWriter::new(disk.create("file").unwrap());
+        bytes.chunks(100_003).for_each(|piece| writer.append(piece).unwrap());
+        assert_eq!(writer.finish().unwrap(), len);
+        assert!(fs::read(disk.path("file")).unwrap() == bytes, "{len} bytes");
+    }
+}
+
+#[test]
+fn a_write_that_cannot_be_direct_goes_through_the_cache() {
+    let (_root, disk) = new_disk(Flushing::Durable);
+    disk.create("file").unwrap().write_uncached_at(1, b"odd").unwrap();
+    assert_eq!(fs::read(disk.path("file")).unwrap(), b"\0odd");
+}
+
+#[test]
+fn a_removed_file_shrinks_in_steps_unless_somebody_still_has_it() {
+    let bytes = vec![7; 3 << 20];
+    let steps_to_reclaim = |keep: &dyn Fn(&OsDisk) -> Option<fs::File>| {
+        let (_root, mut disk) = new_disk(Flushing::Skipped);
+        let reclaimer = disk.reclaim_gradually();
+        disk.replace_file("old", &bytes).unwrap();
+        let (kept, link) = (keep(&disk), disk.path("link"));
+        disk.remove("old").unwrap();
+        assert!(!disk.path("old").exists());
+        drop(disk);
+        let mut steps = 0;
+        reclaimer.run(|| steps += 1).unwrap();
+        if let Some(file) = kept.or(fs::File::open(link).ok()) {
+            assert_eq!(file.metadata().unwrap().len(), bytes.len() as u64);
+        }
+        steps
+    };
+    assert_eq!(steps_to_reclaim(&|_| None), 3);
+    assert_eq!(steps_to_reclaim(&|disk| Some(fs::File::open(disk.path("old")).unwrap())), 0);
+    let link = |disk: &OsDisk| {
+        fs::hard_link(disk.path("old"), disk.path("link")).unwrap();
+        None
+    };
+    assert_eq!(steps_to_reclaim(&link), 0);
 }
