@@ -13,3 +13,8 @@ pub struct Now {
     /// Only stamps transactions and ages TTL nodes.
     pub unix_ms: i64,
 }
+
+/// The next tick of a timer: sooner than usual if something is `due`, but at most four times as often.
+pub fn tick_after(last: Uptime, interval: Duration, due: Uptime) -> Uptime {
+    due.clamp(last + interval / 4, last + interval)
+}

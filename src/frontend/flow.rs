@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::connection::{Connection, Phase};
 use super::requests::MAX_SET_WATCHES_BYTES;
 use super::{Common, Frontend};
+use crate::clock::Uptime;
 use crate::message::{SocketId, SocketOp};
 
 impl Common {
@@ -75,11 +76,12 @@ impl Frontend {
         }
     }
 
-    /// Closes the connections that have been silent, or have not read, for too long.
-    pub(super) fn close_timed_out(&mut self) {
+    /// Closes the connections that have been silent, or have not read, for too long. Returns when
+    /// the next will have been silent for too long.
+    pub(super) fn close_timed_out(&mut self) -> Uptime {
         let common = &self.common;
         let now = common.now.uptime;
-        let mut timed_out = Vec::new();
+        let (mut timed_out, mut next) = (Vec::new(), Uptime::MAX);
         for (id, connection) in &mut self.connections {
             let timeout = connection.session.map(|(_, timeout)| timeout);
             // A client cannot be blamed for the time that this server keeps it waiting.
@@ -93,9 +95,12 @@ impl Frontend {
             let is_stuck = connection.sending.is_some_and(|(_, since)| now > since + timeout);
             if is_stuck || now >= connection.heard + timeout {
                 timed_out.push(id);
+            } else {
+                next = next.min(connection.heard + timeout);
             }
         }
         timed_out.into_iter().for_each(|id| self.close(id));
+        next
     }
 
     pub(super) fn refuse(&mut self, id: SocketId, reason: &str) {

@@ -32,7 +32,7 @@ pub use sampler::{Sample, Sampler};
 pub use settings::{Limits, Settings};
 pub use watches::Kinds;
 
-use crate::clock::{Now, Uptime};
+use crate::clock::{Now, Uptime, tick_after};
 use crate::message::{Exchange, ExchangeHandle, Port, SocketId, SocketOp, Submission};
 use crate::proto::{SessionId, Zxid};
 use crate::state::{Listings, State};
@@ -215,11 +215,11 @@ impl Frontend {
         let port = &exchange.ports[self.port];
         self.take_deliveries(port);
         if self.common.now.uptime >= self.next_tick {
-            self.next_tick = self.common.now.uptime + self.common.settings.tick;
             self.common.complaints = 0;
             self.common.sampler.take_if(|sampler| self.common.now.uptime > sampler.until);
             self.common.should_retry = true;
-            self.close_timed_out();
+            let due = self.close_timed_out();
+            self.next_tick = tick_after(self.common.now.uptime, self.common.settings.tick, due);
         }
         if std::mem::take(&mut self.common.should_retry) {
             for id in std::mem::take(&mut self.common.waiting) {

@@ -202,6 +202,8 @@ impl Replica {
         if self.now.uptime >= self.next_tick {
             self.next_tick = self.now.uptime + self.settings.tick;
             self.tick(&state);
+        } else if self.now.uptime >= self.service.next_renewal(&self.settings) {
+            self.service.renew(&mut self.zab, &self.settings, self.now.uptime);
         }
         if self.service.is_read_only_over(&self.zab) {
             self.drop_clients();
@@ -212,7 +214,11 @@ impl Replica {
         self.zab.step();
         self.meter.set_looking(self.zab.leader().is_none());
         self.withhold_service();
-        self.service.update(&self.zab, &state, &self.settings, &mut self.mail, self.now.uptime);
+        if self.service.update(&self.zab, &state, &self.settings, &mut self.mail, self.now.uptime) {
+            let expiries = self.service.expire(&self.zab, &state, self.now.uptime);
+            self.has_more |= !expiries.is_empty();
+            self.outbox.push(&mut self.zab, 0, expiries);
+        }
         self.snapshotter.step(&state, self.zab.durable(), self.now.uptime, &mut self.work.files);
         drop(state);
 
@@ -230,7 +236,11 @@ impl Replica {
     /// When the next turn is due, even if nothing happens.
     pub fn deadline(&self) -> Uptime {
         let can_go_on = self.has_more || (self.has_mail && Mail::has_room(&self.exchange));
-        if can_go_on { self.now.uptime } else { self.next_tick }
+        if can_go_on {
+            self.now.uptime
+        } else {
+            self.next_tick.min(self.service.next_renewal(&self.settings))
+        }
     }
 
     /// Makes way for another leader, if this server is the leader, before it shuts down.
@@ -394,10 +404,9 @@ impl Replica {
             tracing::warn!("closing all client connections: no leader has confirmed a quorum");
             self.reset();
         }
-        self.service.renew(&mut self.zab, now);
+        self.service.renew(&mut self.zab, &self.settings, now);
         self.service.consider_read_only(&self.zab, &self.settings, &mut self.mail, now);
-        let expiries = self.service.expire(&self.zab, state, now);
-        self.outbox.push(&mut self.zab, 0, expiries);
+        self.service.local.expire(now);
         if let Some(proposer) = &mut self.proposer
             && self.zab.synced_spell() == Some(proposer.spell)
         {

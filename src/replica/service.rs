@@ -7,7 +7,7 @@
 use super::Settings;
 use super::applier::Mail;
 use super::local_sessions::LocalSessions;
-use crate::clock::Uptime;
+use crate::clock::{Uptime, tick_after};
 use crate::message::{Notice, Submission};
 use crate::proto::SessionId;
 use crate::state::{Attachment, Intent, State};
@@ -26,8 +26,13 @@ pub(super) struct Service {
     void_token: u64,
     /// The oldest renewal that is unanswered, and when it was asked for.
     renewal: Option<(u64, Uptime)>,
+    last_renewal: Uptime,
     epoch: u32,
     detached: IdMap<SessionId, (Attachment, Uptime)>,
+    /// No detached session expires sooner.
+    next_expiry: Option<Uptime>,
+    /// After a pause, clients that came back in time may still be waiting to be heard.
+    grace_until: Uptime,
     pub local: LocalSessions,
     /// Outlasts a reset, which an outage brings about.
     leaderless_since: Option<Uptime>,
@@ -79,6 +84,7 @@ impl Service {
         if self.local.detach(attachment, deadline) {
             return;
         }
+        self.next_expiry = self.next_expiry.into_iter().chain([deadline]).min();
         // Frontends report in no particular order, and only the latest attachment matters.
         let entry = self.detached.entry(attachment.session).or_insert((attachment, deadline));
         if attachment.since > entry.0.since {
@@ -86,7 +92,16 @@ impl Service {
         }
     }
 
-    pub fn renew(&mut self, zab: &mut Zab, now: Uptime) {
+    /// A session expires only under a lease from after its deadline, so that one is asked for early.
+    pub fn next_renewal(&self, settings: &Settings) -> Uptime {
+        let due = self.next_expiry.filter(|_| self.renewal.is_none());
+        tick_after(self.last_renewal, settings.tick, due.unwrap_or(Uptime::MAX))
+    }
+
+    pub fn renew(&mut self, zab: &mut Zab, settings: &Settings, now: Uptime) {
+        if now > std::mem::replace(&mut self.last_renewal, now) + 2 * settings.tick {
+            self.grace_until = now + settings.tick;
+        }
         let token = zab.request_confirmation();
         self.renewal.get_or_insert((token, now));
     }
@@ -98,14 +113,14 @@ impl Service {
 
     pub fn reset(&mut self, zab: &mut Zab, mail: &mut Mail) {
         let generation = self.generation + 1;
-        let (void_token, leaderless_since) =
-            (zab.request_confirmation() - 1, self.leaderless_since);
-        *self = Self { generation, void_token, leaderless_since, ..Self::default() };
+        let void_token = zab.request_confirmation() - 1;
+        let Self { leaderless_since, last_renewal, .. } = *self;
+        *self = Self { generation, void_token, leaderless_since, last_renewal, ..Self::default() };
         mail.listings = Default::default();
         mail.tell_all(|| Notice::Reset { generation });
     }
 
-    /// Passes a new confirmation on as a lease.
+    /// Passes a new confirmation on as a lease, and returns whether there was one.
     pub fn update(
         &mut self,
         zab: &Zab,
@@ -113,14 +128,14 @@ impl Service {
         settings: &Settings,
         mail: &mut Mail,
         now: Uptime,
-    ) {
+    ) -> bool {
         let Some(confirmation) = zab.confirmation().filter(|c| c.token > self.void_token) else {
-            return;
+            return false;
         };
         self.renewal.take_if(|(token, _)| *token <= confirmation.token);
         let since = confirmation.as_of;
-        if self.lease.is_some_and(|told| since < told + settings.tick / 2) {
-            return;
+        if self.lease.is_some_and(|told| since < told + settings.tick / 8) {
+            return false;
         }
         if self.lease.replace(since).is_none() {
             tracing::info!("serving clients at {}", state.zxid());
@@ -131,14 +146,16 @@ impl Service {
         if !self.is_withheld {
             mail.tell_all(|| Notice::Lease { since });
         }
+        true
     }
 
     /// The expiries that are due, to be submitted like any client's request.
     pub fn expire(&mut self, zab: &Zab, state: &State, now: Uptime) -> Submission {
-        self.local.expire(now);
         let mut expiries = Submission { submitted: now, ..Submission::default() };
         // Only time during which a client could have come back counts, so not the present time.
-        let Some(leased) = self.lease.filter(|_| zab.synced_spell().is_some()) else {
+        let Some(leased) =
+            self.lease.filter(|&since| zab.synced_spell().is_some() && since >= self.grace_until)
+        else {
             return expiries;
         };
         let is_new_epoch = std::mem::replace(&mut self.epoch, zab.promise().epoch) != self.epoch;
@@ -157,6 +174,7 @@ impl Service {
             }
             leased < *deadline
         });
+        self.next_expiry = self.detached.values().map(|&(_, deadline)| deadline).min();
         expiries
     }
 }

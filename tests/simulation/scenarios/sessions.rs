@@ -95,6 +95,36 @@ fn a_client_that_moves_in_time_keeps_its_session_and_one_that_is_late_is_told() 
 }
 
 #[test]
+fn a_session_expires_soon_after_its_timeout_wherever_that_falls_between_ticks() {
+    for phase in [0, 30, 60, 90] {
+        let (mut world, [_, follower, _]) = ensemble(Shape::plain(3), 0);
+        world.run_for(ms(phase));
+        let client = holder(&mut world, Some(follower), "/held");
+        world.env.agenda.hold(Actor::Client(client));
+        let waited = world.run_until("the session expires", |world| !exists(world, "/held"));
+        assert!(waited.abs_diff(SHORTEST_SESSION) < ms(75), "{waited:?}");
+        world.finish();
+    }
+}
+
+#[test]
+fn a_server_that_was_paused_gives_a_departed_client_a_moment_to_be_heard() {
+    let (mut world, _) = ensemble(Shape::plain(1), 0);
+    let client = holder(&mut world, Some(0), "/held");
+    move_to(&mut world, client, 0);
+    world.env.agenda.hold(Actor::Client(client));
+    world.run_for(ms(50));
+    world.servers[0].pause(&mut world.env);
+    world.run_for(2 * SHORTEST_SESSION);
+    world.servers[0].resume(&mut world.env);
+    world.run_for(ms(20));
+    world.heal();
+    world.run_for(SHORTEST_SESSION);
+    assert!(exists(&world, "/held") && world.clients[client].expiries == 0);
+    world.finish();
+}
+
+#[test]
 fn a_server_that_is_behind_a_clients_zxid_refuses_it() {
     let (mut world, [leader, behind, _]) = ensemble(Shape::plain(3), 0);
     let client = world.client_of(leader);
