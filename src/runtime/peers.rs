@@ -12,7 +12,7 @@ use socket2::SockRef;
 
 use super::failure::Failure;
 use super::mailbox::{Letter, Mailbox};
-use super::net::{accept_forever, listen, resolve};
+use super::net::{self, accept_forever, listen, resolve};
 use super::port::{Port, Serve};
 use super::spawn;
 use crate::config::{Config, Endpoint, Member, ServerId};
@@ -113,7 +113,7 @@ fn dial(
 fn connect(endpoint: &Endpoint, timeout: Duration) -> io::Result<(TcpStream, SocketAddr)> {
     let mut result = Err(ErrorKind::AddrNotAvailable.into());
     for address in resolve(endpoint)? {
-        result = TcpStream::connect_timeout(&address, timeout).map(|stream| (stream, address));
+        result = net::connect(address, timeout).map(|stream| (stream, address));
         if result.is_ok() {
             break;
         }
