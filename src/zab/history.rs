@@ -93,13 +93,21 @@ impl History {
 
     /// The number of entries that are both flushed and applied.
     fn settled_count(&self) -> usize {
-        let settled = self.durable.min(self.applied.zxid);
-        self.entries.partition_point(|entry| entry.batch.last <= settled)
+        self.count_up_to(self.durable.min(self.applied.zxid))
+    }
+
+    /// The number of entries that end at or before `zxid`, which is nearly always one of the newest.
+    fn count_up_to(&self, zxid: Zxid) -> usize {
+        let is_counted = |entry: &Entry| entry.batch.last <= zxid;
+        match self.entries.iter().rev().take(8).position(is_counted) {
+            Some(later) => self.entries.len() - later,
+            None => self.entries.partition_point(is_counted),
+        }
     }
 
     /// The number of entries up to and including the one that ends at `zxid`.
     fn count_through(&self, zxid: Zxid) -> Option<usize> {
-        let count = self.entries.partition_point(|entry| entry.batch.last <= zxid);
+        let count = self.count_up_to(zxid);
         let end = count.checked_sub(1).map_or(self.base.zxid, |last| self.entries[last].batch.last);
         (end == zxid).then_some(count)
     }
@@ -169,8 +177,7 @@ impl History {
 
     /// Only whole batches commit, since synchronisation resumes from the commit point.
     pub fn commit(&mut self, zxid: Zxid) {
-        let count = self.entries.partition_point(|entry| entry.batch.last <= zxid);
-        if let Some(last) = count.checked_sub(1) {
+        if let Some(last) = self.count_up_to(zxid).checked_sub(1) {
             self.committed = self.committed.max(self.entries[last].batch.last);
         }
     }

@@ -292,7 +292,6 @@ impl Leader {
     /// Spares a follower whose clients wait the round trip of its acknowledgement and the commit.
     fn delegate_commit(&mut self, member: &mut Member) {
         let (me, flushed) = (member.id(), member.history.durable);
-
         if flushed <= member.history.committed.max(self.most_delegated())
             || !member.roster.view.pending.is_empty()
         {

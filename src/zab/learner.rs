@@ -11,6 +11,10 @@ use crate::clock::Uptime;
 use crate::config::ServerId;
 use crate::proto::Zxid;
 
+/// Small segments pile up in the socket of a follower that has stopped, until its kernel pauses
+/// for tens of milliseconds to compact them.
+const WINDOW_BATCHES: usize = 4096;
+
 pub(super) struct Learner {
     id: ServerId,
     ticket: u64,
@@ -69,7 +73,9 @@ impl Learner {
 
     /// The next proposal or piece of snapshot, if there is one and the learner can take it.
     pub fn next_bulk(&mut self, member: &mut Member) -> Option<Message> {
-        if self.unacknowledged_bytes >= member.settings.limits.window_bytes {
+        if self.unacknowledged_bytes >= member.settings.limits.window_bytes
+            || self.unacknowledged.len() >= WINDOW_BATCHES
+        {
             return None;
         }
         let batch = match &mut self.feed {
