@@ -137,7 +137,7 @@ impl StepPlanner<'_> {
         if !self.rules.enforce_quotas {
             return Ok(());
         }
-        let growth = Usage::of_change(old_len, Some(len_of(data)));
+        let growth = Usage::of_change(old_len, len_of(data));
         self.state.check_quota(path, growth, self.complaints, self.unix_ms)
     }
 

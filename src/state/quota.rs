@@ -64,11 +64,8 @@ pub(super) struct Usage {
 impl Usage {
     /// What a node's data going from `old` bytes to `new` adds. `None` is no node.
     #[inline]
-    pub fn of_change(old: Option<i32>, new: Option<i32>) -> Self {
-        Self {
-            nodes: i64::from(new.is_some()) - i64::from(old.is_some()),
-            bytes: i64::from(new.unwrap_or(0)) - i64::from(old.unwrap_or(0)),
-        }
+    pub fn of_change(old: Option<i32>, new: i32) -> Self {
+        Self { nodes: old.is_none().into(), bytes: i64::from(new) - i64::from(old.unwrap_or(0)) }
     }
 
     fn of_subtree(root: Option<Node<'_>>) -> Self {
@@ -91,7 +88,8 @@ impl State {
         Some(QuotaText { nodes, bytes, ..QuotaText::default() }.to_string())
     }
 
-    /// The nearest path at or above `path` that has both of a quota's nodes, and its limits. The root can have none.
+    /// The nearest path at or above `path` that has both of a quota's nodes, and its limits.
+    /// The root can have none.
     fn nearest_limits<'p>(&self, path: &'p [u8]) -> Option<(&'p [u8], Node<'_>)> {
         let ends = (1..=path.len()).filter(|&end| path.get(end).is_none_or(|&byte| byte == b'/'));
         let shadows = ends.map(|end| (&path[..end], [path::QUOTA, &path[..end]].concat()));
