@@ -72,8 +72,11 @@ fn a_certificate_may_name_the_host_of_a_server_line_or_with_no_verification_any(
         [("localhost", ""), ("other.example", "ssl.quorum.hostnameVerification=false")]
     {
         let mut ensemble = Ensemble::new(1..=2, &format!("sslQuorum=true\n{settings}"));
-        for index in 0..2 {
-            let free = TcpListener::bind((SOURCE, 0)).unwrap().local_addr().unwrap();
+        // Both are held at once, or the second could get the port of the first.
+        let free = [(); 2]
+            .map(|()| TcpListener::bind((SOURCE, 0)).unwrap())
+            .map(|it| it.local_addr().unwrap());
+        for (index, free) in free.into_iter().enumerate() {
             ensemble.peer_addresses[index] = free;
             ensemble.configure(&ensemble.line(index, Some("localhost")));
             authority.equip(&ensemble[index], "ssl.quorum.", &[host]);
