@@ -3,6 +3,7 @@
 mod audit;
 mod cli;
 mod clients;
+mod courtesy;
 mod data_dirs;
 pub mod doorbell;
 pub mod driver;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use crossbeam::queue::ArrayQueue;
 use zabra_wal::{Housekeeper, OsDisk};
 
+use super::courtesy::Courtesy;
 use super::failure::Failure;
 use super::mailbox::{Letter, Mailbox};
 use super::server::Ending;
@@ -95,15 +96,15 @@ fn write_log(
     replica: &Mailbox,
     housekeeping: &flume::Sender<Housekeeper<OsDisk>>,
 ) -> Result<(), StorageError> {
-    let mut last_flush = Instant::now();
+    let (mut last_flush, mut courtesy) = (Instant::now(), Courtesy::default());
     loop {
         if let Some(housekeeper) = writer.housekeeping() {
             housekeeping.try_send(housekeeper).ok();
         }
         let is_closing = queue.is_closing.load(Acquire);
-        let waiting = queue.jobs.len();
-        if waiting > 0 {
-            let started = Instant::now();
+        if !queue.jobs.is_empty() {
+            courtesy.give_way();
+            let (started, waiting) = (Instant::now(), queue.jobs.len());
             std::iter::from_fn(|| queue.jobs.pop())
                 .take(waiting)
                 .try_for_each(|job| writer.write(job))?;

@@ -12,7 +12,8 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
 use super::sockets::{Slot, Sockets};
-use super::{Driver, Event, Token};
+use super::{Driver, Event, SENDS_PER_BURST, Token};
+use crate::runtime::courtesy::Courtesy;
 use crate::runtime::doorbell::Doorbell;
 
 const EVENTS_PER_WAIT: usize = 1024;
@@ -25,6 +26,7 @@ pub(super) struct EpollDriver {
     sockets: Sockets<Observed>,
     /// Sockets whose send has finished or failed since the last `wait`.
     unreported: Vec<Slot>,
+    courtesy: Courtesy,
     /// Keeps the registered descriptor open.
     _doorbell: Arc<Doorbell>,
 }
@@ -46,6 +48,7 @@ impl EpollDriver {
             events: Events::with_capacity(EVENTS_PER_WAIT),
             sockets: Sockets::new(),
             unreported: Vec::new(),
+            courtesy: Courtesy::default(),
             _doorbell: doorbell,
         })
     }
@@ -107,8 +110,12 @@ impl Driver for EpollDriver {
     }
 
     fn submit(&mut self) -> io::Result<()> {
-        while let Some(slot) = self.sockets.writable.pop_front() {
+        for sent in 1.. {
+            let Some(slot) = self.sockets.writable.pop_front() else { break };
             self.write(slot);
+            if sent % SENDS_PER_BURST == 0 {
+                self.courtesy.give_way();
+            }
         }
         Ok(())
     }

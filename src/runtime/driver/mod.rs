@@ -21,6 +21,9 @@ use self::uring::UringDriver;
 use super::doorbell::Doorbell;
 use crate::config::DriverChoice;
 
+/// After this many sends in a row, whoever they woke on this core gets a chance to run.
+const SENDS_PER_BURST: usize = 32;
+
 /// The caller's name for a socket. Any value will do, but none may be used twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token(pub u64);

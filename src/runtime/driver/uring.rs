@@ -20,7 +20,8 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
 use super::buffer_pool::{self, BUFFER_BYTES, BufferPool};
 use super::sockets::{Slot, Sockets};
-use super::{Driver, Event, Token};
+use super::{Driver, Event, SENDS_PER_BURST, Token};
+use crate::runtime::courtesy::Courtesy;
 use crate::runtime::doorbell::Doorbell;
 
 const SUBMISSION_ENTRIES: u32 = 512;
@@ -46,6 +47,7 @@ pub(super) struct UringDriver {
     doorbell: Arc<Doorbell>,
     doorbell_armed: bool,
     wait_flags: EnterFlags,
+    courtesy: Courtesy,
 }
 
 #[derive(Default)]
@@ -118,6 +120,7 @@ impl UringDriver {
             doorbell,
             doorbell_armed: false,
             wait_flags,
+            courtesy: Courtesy::default(),
         };
         driver.arm_doorbell()?;
         driver.enter(Duration::ZERO).map_err(in_call("io_uring_enter"))?;
@@ -167,6 +170,10 @@ impl UringDriver {
             // SAFETY: the bytes are on the heap and leave the slot only when this send's completion
             // is handled. The flag just set keeps the slot until then.
             unsafe { self.push(Operation::Send(slot), entry) }?;
+            if self.ring.submission().len() >= SENDS_PER_BURST {
+                self.enter(Duration::ZERO)?;
+                self.courtesy.give_way();
+            }
         }
         Ok(())
     }
