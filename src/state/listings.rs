@@ -29,7 +29,7 @@ impl Listings {
     pub(super) fn put_children(&mut self, node: Node<'_>, out: &mut Vec<u8>) {
         let encode = |out: &mut Vec<u8>| {
             // One long name must not make the guess absurd.
-            out.reserve(estimate_listing(node).min(128 * node.children().len()) + 128);
+            make_room(out, estimate_listing(node).min(128 * node.children().len()) + 128);
             out.put_list(node.children(), |out, child| out.put_bytes(child.name()));
         };
         if node.children().len() < FEWEST_CHILDREN {
@@ -56,6 +56,14 @@ impl Listings {
         } else if encoded.len() <= MAX_BYTES / 2 {
             *self = Self::default();
         }
+    }
+}
+
+/// The allocator reuses pages for a huge new buffer, but maps fresh ones for a buffer that grows huge.
+fn make_room(out: &mut Vec<u8>, bytes: usize) {
+    if bytes > out.capacity() {
+        let written = std::mem::replace(out, Vec::with_capacity(out.len() + bytes));
+        out.put_raw(&written);
     }
 }
 
