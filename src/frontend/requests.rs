@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::connection::{Connection, Input, Phase};
 use super::local_sessions::creates_ephemeral;
 use super::watches::Kinds;
-use super::{Common, Halt};
+use super::{Common, Halt, Settings};
 use crate::message::{Route, SocketId};
 use crate::proto::{
     BadLength, ErrorCode, EventType, Malformed, OpCode, PING_XID, Put, Read, Reader, Request,
@@ -72,6 +72,9 @@ impl Common {
 
 impl Pass<'_> {
     fn run(&mut self, input: &mut Input) -> Halt {
+        if self.defer_reads(input) {
+            return Halt::ForClient;
+        }
         let limit = self.common.settings.max_request_bytes;
         let output_limit = self.connection.output.len() + REPLY_BYTES_PER_TURN;
         let mut lookahead = Lookahead::new(paths_to_read(&input.buffer[input.handled..], limit));
@@ -142,6 +145,23 @@ impl Pass<'_> {
             }
         }
         Halt::ForOthers
+    }
+
+    /// Replies that are made long before they can be sent only push each other out of the cache.
+    /// Nobody can tell that reads wait, as long as they hold up nothing else that the client sends.
+    fn defer_reads(&mut self, input: &mut Input) -> bool {
+        let Settings { limits, max_request_bytes, .. } = &self.common.settings;
+        if self.connection.unsent_bytes() < REPLY_BYTES_PER_TURN
+            || !(1..limits.input_bytes).contains(&input.pending().len())
+        {
+            return false;
+        }
+        let unseen = input.reads_until.max(input.handled);
+        (input.reads_until, _) = skip_reads(&input.buffer, unseen, *max_request_bytes);
+        if input.reads_until > unseen {
+            self.connection.heard = self.common.now.uptime;
+        }
+        input.reads_until == input.buffer.len()
     }
 
     #[inline]

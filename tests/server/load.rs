@@ -66,6 +66,24 @@ fn a_client_that_never_reads_costs_bounded_memory(runtime: &str) {
     pulse.finish(&server);
 }
 
+#[test]
+fn a_write_goes_ahead_although_the_replies_before_it_are_unread() {
+    // More than the sockets hold, and less than the limit on unsent replies.
+    const READS: usize = 7;
+    let server = Server::standalone("");
+    let (client, mut raw) = (server.client(), Raw::open(&server));
+    client.make("/big", &[1; MEGABYTE]);
+    for _ in 0..READS {
+        raw.send(OpCode::GetData, |out| NodeRead { path: b"/big", watch: false }.encode(out));
+    }
+    let step = set_data("/big", b"small");
+    raw.send(step.opcode(), |out| step.encode(out));
+    wait_until("the write is applied", || client.read("/big") == b"small");
+
+    (0..READS).for_each(|_| assert_eq!(raw.reply().value::<i32>() as usize, MEGABYTE));
+    assert_eq!(raw.reply().value::<Stat>().version, 1);
+}
+
 fn many_large_requests_at_once_are_all_served(runtime: &str) {
     let server = Server::standalone(runtime);
     let (pulse, client) = (Pulse::start(&server), server.client());
