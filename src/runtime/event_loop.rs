@@ -8,7 +8,6 @@ use slotmap::{Key, KeyData, SecondaryMap};
 
 use super::Clock;
 use super::clients::Permit;
-use super::courtesy::Courtesy;
 use super::driver::{Driver, Event, Token};
 use super::failure::Failure;
 use super::mailbox::{Letter, Mailbox};
@@ -73,9 +72,9 @@ pub(super) struct Core {
 
 impl Core {
     pub fn run(&mut self, driver: &mut SecureDriver) -> Result<(), Failure> {
-        let (mut last_active, mut courtesy) = (Uptime::ZERO, Courtesy::default());
+        let mut last_active = Uptime::ZERO;
         loop {
-            let (now, had_events) = self.wait(driver, last_active, &mut courtesy)?;
+            let (now, had_events) = self.wait(driver, last_active)?;
             if had_events {
                 last_active = now.uptime;
             }
@@ -111,17 +110,15 @@ impl Core {
         &mut self,
         driver: &mut SecureDriver,
         last_active: Uptime,
-        courtesy: &mut Courtesy,
     ) -> Result<(Now, bool), Failure> {
         let before = self.clock.0.elapsed();
         self.frontend.end_turn(before);
-        let mut timeout = Duration::ZERO;
-        if before >= last_active + self.busy_poll && before < self.deadline() {
-            // What arrives while others run needs no wake-up, and makes one larger turn.
-            driver.submit()?;
-            courtesy.give_way();
+        let mut timeout = self.deadline().saturating_sub(before);
+        if before < last_active + self.busy_poll {
+            timeout = Duration::ZERO;
+        } else if !timeout.is_zero() {
             self.mailboxes[self.index].doorbell.prepare_to_sleep();
-            timeout = self.deadline().saturating_sub(self.clock.0.elapsed());
+            timeout = self.deadline().saturating_sub(before);
         }
         let mut woke = None;
         driver.wait(timeout, |event| {
