@@ -65,6 +65,12 @@ class Replica:
     def insist(self, statement):
         wait_until(lambda: self.sql(statement) is not None, pause=0.2)
 
+    def committed_rows(self):
+        """For five minutes, ClickHouse also shows a part whose commit it sent in vain."""
+        path = f"/clickhouse/rows/replicas/{self.name}/parts"
+        registered = f"select name from system.zookeeper where path = '{path}'"
+        return self.sql(f"select n from rows where _part in ({registered}) order by n")
+
     def close(self):
         self._process.kill()
         self._process.wait()
@@ -115,4 +121,4 @@ def test_replicas_agree_after_leader_kills(tmp_path):
         # The newcomer learns from the ensemble which parts there are, and who has them.
         for one in [*replicas, replica("c")]:
             one.insist("system sync replica rows")
-            assert one.sql("select n from rows order by n") == expected, one.name
+            assert one.committed_rows() == expected, one.name
